@@ -1,0 +1,1 @@
+"""Scores responses token by token, computing each token once."""

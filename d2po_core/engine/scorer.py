@@ -1,0 +1,78 @@
+"""The one function that scores responses, for the policy and the reference alike."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from d2po_core.data.example import Example, Tokens
+from d2po_core.engine.attention import IMPLEMENTATION, Kernel, PackedAttention
+from d2po_core.engine.head import LogitShaping, score_targets, widened
+from d2po_core.engine.norms import set_fast_norms
+from d2po_core.engine.packing import pack
+from d2po_core.models.loading import Model
+
+AttentionPath = Kernel | Literal["plain"]
+
+
+def decoder_layers(model: Model) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+class Scorer(nn.Module):
+    """Maps examples to the log-probability of every response token, end to end in order.
+
+    The head is part of this module's forward pass, so that sharding this module covers it.
+    """
+
+    def __init__(self, model: Model, path: AttentionPath, device: torch.device) -> None:
+        super().__init__()
+        self.model = model
+        self.device = device
+        self.recompute = False
+        self._plain_implementation = model.config._attn_implementation
+        self._shaping = LogitShaping.of(model.config.get_text_config())
+        self.use(path)
+        # transformers' own checkpointing works only in training mode, which would turn dropout on.
+        for layer in decoder_layers(model):
+            layer.forward = partial(self._recomputable, layer.forward)
+
+    def use(self, path: AttentionPath) -> None:
+        # The fused head reads the weight directly, and so would bypass an adapter on it.
+        self.path = path = path if type(self.model.get_output_embeddings()) is nn.Linear else "plain"
+        set_fast_norms(self.model, path != "plain")
+        self.model.set_attn_implementation(self._plain_implementation if path == "plain" else IMPLEMENTATION)
+
+    def forward(self, examples: Sequence[Example]) -> Tensor:
+        if self.path == "plain":
+            return torch.cat([self._plain(each.prompt, response) for each in examples for response in each.responses])
+        row = pack(examples, self.device)
+        hidden = self.model.base_model(
+            input_ids=row.tokens[None],
+            position_ids=row.positions[None],
+            use_cache=False,
+            packed_attention=PackedAttention(row, self.path),
+        ).last_hidden_state.squeeze(0)
+        scored = hidden.index_select(0, row.scored_index)
+        head = self.model.get_output_embeddings()
+        return score_targets(head, self._shaping, scored, row.targets, recompute=self.recompute)
+
+    def _plain(self, prompt: Tokens, response: Tokens) -> Tensor:
+        """The model's own forward pass on one whole sequence."""
+        tokens = torch.from_numpy(np.concatenate([prompt, response], dtype=np.int64)).to(self.device)
+        can_trim = "logits_to_keep" in inspect.signature(self.model.forward).parameters
+        options = {"logits_to_keep": len(response)} if can_trim else {}
+        logits = self.model(input_ids=tokens[None, :-1], use_cache=False, **options).logits
+        return -cross_entropy(widened(logits[0, -len(response) :]), tokens[len(prompt) :], reduction="none")
+
+    def _recomputable(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(partial(function, **kwargs), *args, use_reentrant=False, preserve_rng_state=False)
+        return function(*args, **kwargs)

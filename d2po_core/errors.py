@@ -1,0 +1,73 @@
+"""Failures that the user can act on. Each has a stable code, and its message says what to change."""
+
+from typing import Any, ClassVar
+
+
+class D2poError(Exception):
+    """Trying again unchanged would fail again, so a job that raises this is not retried."""
+
+    code: ClassVar[str] = "error"
+
+    def __init__(self, message: str, *, field: str | None = None, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+        self.details = details
+
+    def describe(self) -> dict[str, Any]:
+        return {"code": self.code, "message": str(self), "field": self.field, "details": self.details}
+
+
+class InvalidSpecError(D2poError):
+    code = "invalid_spec"
+
+
+class InvalidDatasetError(D2poError):
+    code = "invalid_dataset"
+
+
+class NoUsableRowsError(D2poError):
+    code = "no_usable_rows"
+
+
+class ModelNotFoundError(D2poError):
+    code = "model_not_found"
+
+
+class UnsupportedModelError(D2poError):
+    code = "unsupported_model"
+
+
+class ModelChangedError(D2poError):
+    code = "model_changed"
+
+
+class NoChatTemplateError(D2poError):
+    code = "no_chat_template"
+
+
+class OutOfMemoryError(D2poError):
+    code = "out_of_memory"
+
+
+class NonFiniteError(D2poError):
+    code = "non_finite"
+
+
+class EvaluationFailedError(D2poError):
+    code = "evaluation_failed"
+
+
+class NotFoundError(D2poError):
+    code = "not_found"
+
+
+class ConflictError(D2poError):
+    code = "conflict"
+
+
+class Interrupted(Exception):
+    """The run was asked to stop and did. Starting it again continues it."""
+
+
+class NeedsSmallerPlan(Exception):
+    """Memory ran out where the processes cannot recover in place. A restart with a smaller plan may fit."""

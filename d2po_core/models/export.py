@@ -1,0 +1,56 @@
+"""Writes trained weights as a folder that `from_pretrained` loads."""
+
+import json
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+from d2po_core.models.loading import Model
+from d2po_core.models.sources import ADAPTER_CONFIG, ModelSource
+
+
+def on_disk(tensor: Tensor, dtype: torch.dtype, folder: Path) -> Tensor:
+    """A copy whose memory is a file, so that a whole model need not fit in a process."""
+    path = folder / uuid.uuid4().hex
+    return torch.from_file(str(path), True, tensor.numel(), dtype=dtype).view(tensor.shape).copy_(tensor)
+
+
+def export_weights(model: Model, folder: Path, dtype: torch.dtype, *, write: bool) -> None:
+    """Every rank calls this to hand over its shards; one of them writes."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as spill:
+        state = _gather(model.state_dict(keep_vars=True), model, dtype, Path(spill), write)
+        if write:
+            model.save_pretrained(folder, state_dict=state, max_shard_size="4GB")
+            _amend(folder / "config.json", dtype=str(dtype).removeprefix("torch."))
+
+
+def export_adapter(handle: Any, base: ModelSource, folder: Path, dtype: torch.dtype, *, write: bool) -> None:
+    trained = {name: value for name, value in handle.named_parameters() if value.requires_grad}
+    with tempfile.TemporaryDirectory(dir=folder.parent) as spill:
+        state = _gather(trained, handle, dtype, Path(spill), write)
+        if write:
+            handle.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
+            (folder / "README.md").unlink(missing_ok=True)  # peft's blank card names the worker's own path
+            _amend(folder / ADAPTER_CONFIG, base_model_name_or_path=base.name, revision=base.commit)
+
+
+def _gather(state: dict[str, Tensor], model: Model, dtype: torch.dtype, spill: Path, keep: bool) -> dict[str, Tensor]:
+    parameters = {id(parameter) for parameter in model.parameters()}
+    copies: dict[int, Tensor] = {}  # tied weights stay one tensor
+    for value in state.values():
+        if id(value) in copies:
+            continue
+        whole = (value.full_tensor() if isinstance(value, DTensor) else value).detach()
+        wanted = dtype if id(value) in parameters else whole.dtype
+        in_place = not isinstance(value, DTensor) and whole.is_cpu and whole.dtype == wanted
+        copies[id(value)] = torch.empty(0) if not keep else whole if in_place else on_disk(whole, wanted, spill)
+    return {name: copies[id(value)] for name, value in state.items()}
+
+
+def _amend(path: Path, **changes: object) -> None:
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes, indent=2) + "\n", encoding="utf-8")

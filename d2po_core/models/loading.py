@@ -1,0 +1,118 @@
+"""The one loader for policies, references, baselines and judges."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from jinja2 import TemplateError
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, PreTrainedConfig
+
+from d2po_core.data.chat import ChatEncoder
+from d2po_core.errors import InvalidSpecError, NoChatTemplateError, UnsupportedModelError
+from d2po_core.models.sources import ModelSource
+
+Model = Any
+"""A transformers causal language model. Their shared attributes are set at run time, out of a type checker's sight."""
+
+DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+def resolve_precision(precision: str, device: torch.device) -> str:
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    # Without these instructions, bf16 products are emulated and about ten times slower than fp32.
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@contextmanager
+def _blaming(source: ModelSource) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UnsupportedModelError(
+            f"{source.name} does not load as a causal language model without remote code: {reason:.300}",
+            field=source.field,
+        ) from error
+
+
+def load_config(source: ModelSource) -> PreTrainedConfig:
+    with _blaming(source):
+        config: PreTrainedConfig = AutoConfig.from_pretrained(source.config_folder, **_LOCAL)
+    return config
+
+
+def context_length(config: PreTrainedConfig) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def load_skeleton(source: ModelSource) -> Model:
+    """The model's shapes, with no memory behind them."""
+    config = load_config(source)
+    with _blaming(source), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+
+
+def load_encoder(source: ModelSource) -> ChatEncoder:
+    with _blaming(source):
+        tokenizer = AutoTokenizer.from_pretrained(source.tokenizer_folder, **_LOCAL)
+    if not tokenizer.chat_template:
+        raise NoChatTemplateError(
+            f"{source.name} has no chat template, so conversations cannot be written in its format. "
+            "Use its instruction-tuned version, or add a chat_template.jinja to it.",
+            field=source.field,
+        )
+    try:
+        return ChatEncoder(tokenizer)
+    except (TemplateError, TypeError, ValueError) as error:
+        raise NoChatTemplateError(
+            f"The chat template of {source.name} fails on a plain question and answer: {error}", field=source.field
+        ) from error
+
+
+def load_model(
+    source: ModelSource,
+    dtype: torch.dtype | None,
+    *,
+    config: PreTrainedConfig | None = None,
+    quantize_on: torch.device | None = None,
+) -> Model:
+    """The whole model in `source.folder`, with dropout off. Buffers stay fp32 whatever the `dtype`.
+
+    With no `dtype` the weights stay as stored, mapped from their files and not yet read.
+    """
+    config = config or load_config(source)
+    options: dict[str, Any] = {}
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        options["attn_implementation"] = "eager"  # PyTorch's fused attention cannot cap
+    if quantize_on:
+        if not find_spec("bitsandbytes"):
+            raise InvalidSpecError("The worker lacks the `qlora` extra.", field="training.lora.quantize")
+        options["device_map"] = {"": quantize_on}
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
+    loaded: Any
+    with _blaming(source):
+        loaded = AutoModelForCausalLM.from_pretrained(
+            source.folder,
+            config=config,
+            dtype=dtype or "auto",
+            use_safetensors=True,
+            output_loading_info=True,
+            **options,
+            **_LOCAL,
+        )
+    model, report = loaded
+    if missing := sorted(report["missing_keys"]):
+        raise UnsupportedModelError(
+            f"{source.name} lacks {len(missing)} weights that would be left random, such as {missing[0]}.",
+            field=source.field,
+        )
+    return model.eval()

@@ -1,0 +1,1 @@
+"""A training run, from records to an exported model."""

@@ -1,0 +1,120 @@
+"""Builds the engine for a policy or a reference: loads, checks, plans and places the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from d2po_core.engine.engine import Engine
+from d2po_core.engine.memory import Plan, free_bytes, plan_memory
+from d2po_core.engine.ranks import Ranks
+from d2po_core.engine.scorer import AttentionPath, Scorer
+from d2po_core.engine.sharding import shard
+from d2po_core.engine.verify import choose_path
+from d2po_core.errors import OutOfMemoryError
+from d2po_core.host import Host
+from d2po_core.models import adapters
+from d2po_core.models.loading import DTYPES, load_model, load_skeleton
+from d2po_core.models.sources import ModelSource
+from d2po_core.specs import Training
+from d2po_core.training.data import PreparedData
+
+_STATE_BYTES = 12
+"""For each trained weight, beside the fp32 weight itself: its gradient and AdamW's two moments."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    engine: Engine
+    adapter: Any
+    """peft's handle, with LoRA."""
+    base: ModelSource
+    """The whole model under the adapter, or the one being trained."""
+
+
+@dataclass(frozen=True)
+class Assembler:
+    training: Training
+    data: PreparedData
+    ranks: Ranks
+    host: Host
+
+    def policy(self, source: ModelSource, plan: Plan | None) -> Policy:
+        """`plan` is that of the checkpoint being resumed."""
+        lora = self.training.lora
+        base = adapters.as_whole_model(source.base if lora and source.base else source, self.host.scratch)
+        quantized = bool(lora and lora.quantize)
+        dtype = DTYPES[self.training.precision]
+        offload = self.training.offload_optimizer
+        # peft keeps adapters in fp32 by itself, which is all that a quantised model needs.
+        sharded = not quantized and (self.ranks.count > 1 or offload or dtype != torch.float32)
+        self._check_room(base, 0.5 if quantized else dtype.itemsize if lora else 4 + _STATE_BYTES, offload)
+        path = plan.path if plan else self._checked_path(base)
+
+        model = load_model(base, None if sharded else dtype, quantize_on=self.ranks.device if quantized else None)
+        adapter = None
+        if lora and source.base:
+            adapter = adapters.load_adapter(model, source.folder, trainable=True)
+        elif lora:
+            adapter = adapters.add_adapter(model, lora, self.training.seed)
+        scorer = Scorer(model, path, self.ranks.device)
+        if sharded:
+            shard(scorer, self.ranks, dtype, offload=offload)
+        else:
+            scorer.to(self.ranks.device)
+        return Policy(self._engine(scorer, plan), adapter, base)
+
+    def reference(self, source: ModelSource) -> Engine:
+        whole = adapters.as_whole_model(source, self.host.scratch)
+        dtype = DTYPES[self.training.precision]
+        self._check_room(whole, dtype.itemsize, offload=False)
+        path = self._checked_path(whole)
+        model = load_model(whole, None if self.ranks.count > 1 else dtype).requires_grad_(False)
+        scorer = Scorer(model, path, self.ranks.device)
+        if self.ranks.count > 1:
+            shard(scorer, self.ranks, dtype, offload=False)
+        else:
+            scorer.to(self.ranks.device)
+        return self._engine(scorer, None)
+
+    def _checked_path(self, source: ModelSource) -> AttentionPath:
+        verdict = self.ranks.from_first(
+            lambda: choose_path(source, self.training.precision, self.data.longest_sequence, self.ranks.device)
+        )
+        if verdict.rejections:
+            self.host.event(
+                "slow_path",
+                f"{source.name} runs on the slower {verdict.path} path, because {'; '.join(verdict.rejections)}.",
+                path=verdict.path,
+            )
+        return verdict.path
+
+    def _free_bytes(self, device: torch.device) -> int:
+        sharing = self.ranks.local_count if device.type == "cpu" else 1
+        return min(self.ranks.gather(free_bytes(device) // sharing))
+
+    def _check_room(self, source: ModelSource, bytes_a_weight: float, offload: bool) -> None:
+        """Fail with advice now, rather than be killed by the system later."""
+        device = torch.device("cpu") if offload else self.ranks.device
+        needed = load_skeleton(source).num_parameters() * bytes_a_weight / self.ranks.count
+        if needed > (free := self._free_bytes(device)):
+            raise OutOfMemoryError(
+                f"{source.name} needs {needed / 2**30:.1f} GiB on each {device.type} device before any activations, "
+                f"and {free / 2**30:.1f} GiB are free. Set training.lora or training.offload_optimizer, "
+                "ask for more resources.gpus, or choose a smaller model.",
+                field=source.field,
+            )
+
+    def _engine(self, scorer: Scorer, plan: Plan | None) -> Engine:
+        device, largest = self.ranks.device, self.data.largest_example
+        if plan is None:
+            shards = (p.to_local() if isinstance(p, DTensor) else p for p in scorer.parameters() if p.requires_grad)
+            to_come = sum(_STATE_BYTES * shard.numel() for shard in shards if shard.device.type == device.type)
+            room = self._free_bytes(device) - max(self.ranks.gather(to_come))
+            config = scorer.model.config.get_text_config()
+            plan = plan_memory(config, self.training.precision, scorer.path, largest, room, device)
+        engine = Engine(scorer, plan, self.ranks, largest, self.host)
+        while engine.plan.reductions < self.host.memory_failures:
+            engine.reduce_plan()
+        return engine
