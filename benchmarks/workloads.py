@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -20,10 +21,12 @@ SHAPES = ("natural", "short", "long")
 
 
 def write_pairs(data: Path, shape: str, count: int, encoder: ChatEncoder, path: Path) -> Path:
-    """The file's first pairs that fit whole, so that neither trainer cuts or drops any."""
+    """A seeded sample of the pairs that fit whole, so that neither trainer cuts or drops any."""
     checked = path.with_suffix(".all")
     check_dataset(data, checked)
-    records = (_reshaped(record, shape, encoder, list(read_records(checked))) for record in read_records(checked))
+    shuffled = list(read_records(checked))
+    random.Random(0).shuffle(shuffled)
+    records = (_reshaped(record, shape, encoder, shuffled) for record in shuffled)
     pairs = list(islice(_fitting(records, encoder), count))
     if len(pairs) < count:
         raise SystemExit(f"{data} has only {len(pairs)} pairs that fit")

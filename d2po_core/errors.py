@@ -65,9 +65,24 @@ class ConflictError(D2poError):
     code = "conflict"
 
 
+class InvalidCursorError(D2poError):
+    code = "invalid_cursor"
+
+    def __init__(self) -> None:
+        super().__init__("That is not a cursor of this list. Pass on a page's next_cursor.", field="cursor")
+
+
 class Interrupted(Exception):
     """The run was asked to stop and did. Starting it again continues it."""
 
 
 class NeedsSmallerPlan(Exception):
     """Memory ran out where the processes cannot recover in place. A restart with a smaller plan may fit."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch raises a RuntimeError, whose wording differs between the CPU and CUDA."""
+    from_torch = isinstance(error, RuntimeError) and (
+        "can't allocate memory" in str(error) or "out of memory" in str(error)
+    )
+    return from_torch or isinstance(error, MemoryError)

@@ -10,6 +10,8 @@ from d2po_core.data.readers import MalformedRow, read_rows
 from d2po_core.data.records import LINES_KEPT, SkippedRow, Tally
 from d2po_core.errors import InvalidDatasetError
 
+MAX_NESTING = 100
+
 
 def check_dataset(upload: Path, records: Path) -> dict[str, Any]:
     """Return the layout and the counts. If the file cannot be used, the error's details hold them."""
@@ -51,9 +53,16 @@ def _convert(row: Any, line: int) -> tuple[str, bytes]:
     if isinstance(row, MalformedRow):
         raise row
     layout, record = to_record(row, line)
+    if _nests_deeper([record.tools, record.template_arguments, record.prompt, record.responses], MAX_NESTING):
+        raise MalformedRow(f"the row nests too deeply: the limit is {MAX_NESTING} levels")
     try:
         return layout, record.as_line()
-    except PydanticSerializationError as error:
-        if "surrogates" in str(error):
-            raise MalformedRow("the text is not valid Unicode; save the file as UTF-8") from None
-        raise MalformedRow("the row nests too deeply") from None
+    except PydanticSerializationError:
+        raise MalformedRow("the text is not valid Unicode; save the file as UTF-8") from None
+
+
+def _nests_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_nests_deeper(each, levels - 1) for each in inner)

@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
+
+from d2po_core.errors import InvalidDatasetError
 
 MAX_ROW_CHARACTERS = 16 * 2**20
 _READ_SIZE = 2**18
@@ -17,14 +19,25 @@ class MalformedRow(Exception):
     """The argument says what is wrong with the row."""
 
 
-def open_text(path: Path) -> TextIO:
-    # Undecodable bytes survive as surrogates, so that the row that holds them can be named.
-    return path.open(encoding="utf-8-sig", errors="surrogateescape")
+def check_opening(file: IO[bytes]) -> None:
+    """Refuse at once a file that is plainly something else."""
+    opening = file.read(_READ_SIZE).decode("utf-8-sig", errors="replace")
+    first = opening.lstrip()[:1]
+    if not first:
+        raise InvalidDatasetError("The file is empty.", field="file")
+    if first not in "[{" or "\0" in opening[:4]:
+        line = opening[: opening.index(first)].count("\n") + 1
+        raise InvalidDatasetError(
+            f"Line {line}: expected JSON or JSON Lines, uncompressed and saved as UTF-8, "
+            f"but the file starts with {opening.lstrip()[:20]!r}.",
+            field="file",
+        )
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
     """Yield (line, row), or (line, MalformedRow) where there is no valid JSON."""
-    with open_text(path) as text:
+    # Undecodable bytes survive as surrogates, so that the row that holds them can be named.
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as text:
         is_array = text.read(_READ_SIZE).lstrip().startswith("[")
         text.seek(0)
         yield from _ArrayReader(text).rows() if is_array else _read_lines(text)

@@ -1,5 +1,7 @@
 """Attention over a packed row, registered with transformers so that any model that uses its interface can run it."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -8,12 +10,39 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from d2po_core.engine.head import widened
 from d2po_core.engine.packing import PackedRow
 
 Kernel = Literal["varlen", "blocks"]
 IMPLEMENTATION = "d2po_packed"
 # Small blocks skip most of the masked half of the scores; a GPU needs large ones to stay busy.
-_BLOCK_QUERIES = {"cpu": 128, "cuda": 2048}
+_BLOCK_QUERIES = {"cpu": 128, "cuda": 1024}
+
+
+@dataclass(frozen=True)
+class _Block:
+    queries: int
+    keys: slice
+    """Into the row's `key_index`. The last key is the last query's own."""
+    parts: int
+    """Batch entries over which the queries are spread."""
+
+
+class _BlockViews(torch.autograd.Function):
+    """Each block's keys or values, as (parts, heads, keys, size). Autograd would make a whole gradient for each."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, blocks: list[_Block]) -> tuple[Tensor, ...]:
+        context.blocks, context.shape = blocks, tensor.shape
+        return tuple(tensor[block.keys].transpose(0, 1).expand(block.parts, -1, -1, -1) for block in blocks)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        total = gradients[0].new_zeros(context.shape)
+        for block, gradient in zip(context.blocks, gradients, strict=True):
+            for part in gradient:
+                total[block.keys].add_(part.transpose(0, 1))
+        return total, None
 
 
 class PackedAttention:
@@ -22,12 +51,12 @@ class PackedAttention:
     def __init__(self, row: PackedRow, kernel: Kernel) -> None:
         self.row = row
         self.kernel = kernel
-        self._masks: dict[tuple[int, int, int | None], Tensor] = {}
-        if kernel == "varlen":
-            self._bounds = [
-                torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=row.tokens.device)
-                for lengths in (row.query_lengths, row.key_lengths)
-            ]
+        self._block_queries = _BLOCK_QUERIES[row.tokens.device.type]
+        self._masks: dict[tuple[int | None, ...], Tensor] = {}
+        self._bounds = [
+            torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=row.tokens.device)
+            for lengths in (row.query_lengths, row.key_lengths)
+        ]
 
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, softcap: float | None
@@ -36,53 +65,64 @@ class PackedAttention:
         key, value = key.index_select(0, self.row.key_index), value.index_select(0, self.row.key_index)
         if self.kernel == "varlen":
             return self._varlen(query, key, value, scale, window)
-        outputs = []
-        lengths = self.row.key_lengths
-        segments = zip(query.split(self.row.query_lengths), key.split(lengths), value.split(lengths), strict=True)
-        for queries, keys, values in segments:
-            end = len(keys) - len(queries)
-            for block in queries.tensor_split(-(-len(queries) // _BLOCK_QUERIES[query.device.type])):
-                seen = slice(max(0, end - window + 1) if window else 0, end + len(block))
-                outputs.append(self._block(block, keys[seen], values[seen], scale, window, softcap))
-                end += len(block)
-        return torch.cat(outputs)
+        # The CPU's backward pass runs one task a batch entry and key head; an even count keeps all cores busy.
+        blocks = list(self._blocks(window, halve=query.is_cpu and key.shape[1] % 2 == 1))
+        queries = query.split([block.queries for block in blocks])
+        pieces = zip(queries, _BlockViews.apply(key, blocks), _BlockViews.apply(value, blocks), strict=True)
+        return torch.cat([self._attend(*piece, scale, window, softcap) for piece in pieces]).flatten(1, 2)
 
     def _varlen(self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
         from torch.nn.attention.varlen import varlen_attn
 
+        key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], 1) for tensor in (key, value))
         longest = max(self.row.query_lengths), max(self.row.key_lengths)
         reach = (window - 1 if window else -1, 0)
         output = varlen_attn(
-            query, key, value, *self._bounds, *longest, scale=scale, window_size=reach, enable_gqa=True
+            query, key, value, self._bounds[0], self._bounds[1], *longest, scale=scale, window_size=reach
         )
         assert isinstance(output, Tensor)
         return output
 
-    def _block(
+    def _blocks(self, window: int | None, *, halve: bool) -> Iterator[_Block]:
+        start = 0
+        for queries, keys in zip(self.row.query_lengths, self.row.key_lengths, strict=True):
+            end = start + keys - queries
+            whole, rest = divmod(queries, self._block_queries)
+            for size in filter(None, [rest, *[self._block_queries] * whole]):  # the odd size first, on the fewest keys
+                seen = slice(max(start, end - window + 1) if window else start, end + size)
+                yield _Block(size, seen, parts=2 if halve and size % 2 == 0 else 1)
+                end += size
+            start += keys
+
+    def _attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, softcap: float | None
     ) -> Tensor:
-        mask = self._mask(query, len(key), window)
-        query, key, value = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
-        if softcap or query.is_cuda:  # CUDA's masked kernel does not take grouped heads either
-            key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], 1) for tensor in (key, value))
+        """The heads that share a key become rows of one product, which suits every kernel and copies no keys."""
+        parts, key_heads, keys, size = key.shape
+        group = query.shape[1] // key_heads
+        mask = self._mask(query, group, keys, window).unflatten(0, (parts, 1, -1))
+        query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
         if softcap:
             scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
-            output = scores.softmax(-1, dtype=torch.promote_types(scores.dtype, torch.float32)).to(value.dtype) @ value
+            output = widened(scores).softmax(-1).to(value.dtype) @ value
         else:
-            output = scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=not query.is_cuda)
-        return output[0].transpose(0, 1)
+            output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
+        return output.unflatten(2, (-1, group)).transpose(1, 2).flatten(0, 1)
 
-    def _mask(self, query: Tensor, keys: int, window: int | None) -> Tensor:
-        shape = (len(query), keys, window)
+    def _mask(self, query: Tensor, group: int, keys: int, window: int | None) -> Tensor:
+        """The mask of a whole block is the right-hand end of one made for the longest sequence."""
+        width = max(self.row.key_lengths) if len(query) == self._block_queries else keys
+        shape = (len(query), group, width, window)
         if shape not in self._masks:
-            places = torch.arange(keys, device=query.device)
-            distance = places[keys - len(query) :, None] - places
-            hidden = (distance < 0) | (distance >= (window or keys))
+            places = torch.arange(width, device=query.device)
+            distance = places[width - len(query) :].repeat_interleave(group)[:, None] - places
+            hidden = (distance < 0) | (distance >= (window or width))
             self._masks[shape] = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self._masks[shape]
+        mask = self._masks[shape][:, -keys:]
+        return mask.contiguous() if mask.is_cuda else mask  # CUDA's kernels want an aligned start
 
 
-def _attend(
+def _packed_attention(
     module: torch.nn.Module,
     query: Tensor,
     key: Tensor,
@@ -100,4 +140,4 @@ def _attend(
     return packed_attention(query, key, value, scale, sliding_window, softcap)[None], None
 
 
-AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionInterface.register(IMPLEMENTATION, _packed_attention)

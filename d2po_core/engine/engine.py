@@ -2,18 +2,18 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.distributed.fsdp import FSDPModule
 
 from d2po_core.data.example import Example, as_tokens
-from d2po_core.engine.memory import Plan, is_out_of_memory
+from d2po_core.engine.memory import Plan
 from d2po_core.engine.packing import micro_batches
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import Scorer
-from d2po_core.errors import NeedsSmallerPlan, OutOfMemoryError
+from d2po_core.errors import NeedsSmallerPlan, OutOfMemoryError, is_out_of_memory
 from d2po_core.host import Reporter
 
 T = TypeVar("T")
@@ -104,10 +104,11 @@ class Engine:
             self.reduce_plan()
 
     def _recover(self) -> None:
-        scorer: Any = self.scorer
-        if isinstance(scorer, FSDPModule):
-            # Other ranks are waiting inside a collective, and FSDP's state is that of half a pass.
-            raise NeedsSmallerPlan
-        scorer.zero_grad()
+        if isinstance(self.scorer, FSDPModule):
+            # Other ranks would be waiting inside a collective, and before torch 2.13 FSDP cannot forget half a pass.
+            if self.ranks.count > 1 or not hasattr(self.scorer, "reset_iter_state"):
+                raise NeedsSmallerPlan
+            self.scorer.reset_iter_state()
+        self.scorer.zero_grad()
         gc.collect()
         torch.cuda.empty_cache()

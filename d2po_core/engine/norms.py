@@ -1,4 +1,4 @@
-"""A faster RMS norm. Autograd's version of the usual six operations takes five times as long and keeps twice as much."""
+"""A faster RMS norm. Autograd's version of the usual six operations passes over memory more, and keeps more."""
 
 from functools import partial
 from typing import Any

@@ -26,6 +26,13 @@ def decoder_layers(model: Model) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
+def last_logits(model: Model, tokens: Tensor, count: int) -> Tensor:
+    """The model's own forward pass on one sequence. Shape: (count, vocabulary)."""
+    options = {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+    logits: Tensor = model(input_ids=tokens[None], use_cache=False, **options).logits
+    return logits[0, -count:]
+
+
 class Scorer(nn.Module):
     """Maps examples to the log-probability of every response token, end to end in order.
 
@@ -45,8 +52,7 @@ class Scorer(nn.Module):
             layer.forward = partial(self._recomputable, layer.forward)
 
     def use(self, path: AttentionPath) -> None:
-        # The fused head reads the weight directly, and so would bypass an adapter on it.
-        self.path = path = path if type(self.model.get_output_embeddings()) is nn.Linear else "plain"
+        self.path = path
         set_fast_norms(self.model, path != "plain")
         self.model.set_attn_implementation(self._plain_implementation if path == "plain" else IMPLEMENTATION)
 
@@ -65,12 +71,9 @@ class Scorer(nn.Module):
         return score_targets(head, self._shaping, scored, row.targets, recompute=self.recompute)
 
     def _plain(self, prompt: Tokens, response: Tokens) -> Tensor:
-        """The model's own forward pass on one whole sequence."""
         tokens = torch.from_numpy(np.concatenate([prompt, response], dtype=np.int64)).to(self.device)
-        can_trim = "logits_to_keep" in inspect.signature(self.model.forward).parameters
-        options = {"logits_to_keep": len(response)} if can_trim else {}
-        logits = self.model(input_ids=tokens[None, :-1], use_cache=False, **options).logits
-        return -cross_entropy(widened(logits[0, -len(response) :]), tokens[len(prompt) :], reduction="none")
+        logits = last_logits(self.model, tokens[:-1], len(response))
+        return -cross_entropy(widened(logits), tokens[len(prompt) :], reduction="none")
 
     def _recomputable(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.recompute and torch.is_grad_enabled():

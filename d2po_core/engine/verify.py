@@ -9,8 +9,8 @@ from transformers import PreTrainedConfig
 
 from d2po_core.data.example import Example, as_tokens
 from d2po_core.engine.attention import Kernel
-from d2po_core.engine.memory import is_out_of_memory
 from d2po_core.engine.scorer import AttentionPath, Scorer
+from d2po_core.errors import is_out_of_memory
 from d2po_core.models.loading import load_config, load_model, load_skeleton
 from d2po_core.models.sources import ModelSource
 

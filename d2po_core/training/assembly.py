@@ -11,7 +11,7 @@ from d2po_core.engine.memory import Plan, free_bytes, plan_memory
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import AttentionPath, Scorer
 from d2po_core.engine.sharding import shard
-from d2po_core.engine.verify import choose_path
+from d2po_core.engine.verify import Verdict, choose_path
 from d2po_core.errors import OutOfMemoryError
 from d2po_core.host import Host
 from d2po_core.models import adapters
@@ -30,7 +30,7 @@ class Policy:
     adapter: Any
     """peft's handle, with LoRA."""
     base: ModelSource
-    """The whole model under the adapter, or the one being trained."""
+    """The model under the adapter, or the one being trained."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Assembler:
     def policy(self, source: ModelSource, plan: Plan | None) -> Policy:
         """`plan` is that of the checkpoint being resumed."""
         lora = self.training.lora
-        base = adapters.as_whole_model(source.base if lora and source.base else source, self.host.scratch)
+        named_base = source.base if lora and source.base else source
+        base = adapters.as_whole_model(named_base, self.host.scratch)
         quantized = bool(lora and lora.quantize)
         dtype = DTYPES[self.training.precision]
         offload = self.training.offload_optimizer
@@ -58,12 +59,15 @@ class Assembler:
             adapter = adapters.load_adapter(model, source.folder, trainable=True)
         elif lora:
             adapter = adapters.add_adapter(model, lora, self.training.seed)
+        if path != "plain" and type(model.get_output_embeddings()) is not torch.nn.Linear:
+            # The fused head reads the weight directly, and would bypass the adapter.
+            path = self._report(source, Verdict("plain", ["the adapter covers the output head"]))
         scorer = Scorer(model, path, self.ranks.device)
         if sharded:
             shard(scorer, self.ranks, dtype, offload=offload)
         else:
             scorer.to(self.ranks.device)
-        return Policy(self._engine(scorer, plan), adapter, base)
+        return Policy(self._engine(scorer, plan), adapter, named_base)
 
     def reference(self, source: ModelSource) -> Engine:
         whole = adapters.as_whole_model(source, self.host.scratch)
@@ -82,6 +86,9 @@ class Assembler:
         verdict = self.ranks.from_first(
             lambda: choose_path(source, self.training.precision, self.data.longest_sequence, self.ranks.device)
         )
+        return self._report(source, verdict)
+
+    def _report(self, source: ModelSource, verdict: Verdict) -> AttentionPath:
         if verdict.rejections:
             self.host.event(
                 "slow_path",

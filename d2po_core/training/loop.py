@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
+from d2po_core.data.example import Example
 from d2po_core.engine.engine import Engine
 from d2po_core.errors import Interrupted, NonFiniteError
 from d2po_core.host import Host
@@ -106,8 +107,8 @@ class Trainer:
 
     def _check_weights(self, step: int) -> None:
         """An update can break the model without showing in its own loss, which was taken before it."""
-        probe = self.data.corpus[int(self.schedule.batch(step)[0])].cut([8, 8])
-        probe = type(probe)(probe.prompt[-8:], probe.responses)
+        example = self.data.corpus[int(self.schedule.batch(step)[0])]
+        probe = Example(example.prompt[-4:], (example.responses[0][:4],))
         score = sum(response.sum().item() for response in self.engine.score([probe])[0])
         with torch.no_grad():
             self._finite({"norm of the weights": _norm(list(self.weights.values())).item(), "score": score}, step)

@@ -155,4 +155,4 @@ def _export(policy: Policy, training: Training, folder: Path, ranks: Ranks) -> N
         adapter = folder.with_name("adapter")
         export_adapter(policy.adapter, policy.base, adapter, torch.float32, write=ranks.is_first)
         if ranks.is_first:
-            adapters.merge(adapter, policy.base, folder, dtype)
+            adapters.merge(adapter, adapters.as_whole_model(policy.base, folder.parent), folder, dtype)

@@ -1,0 +1,27 @@
+"""Assembles the application."""
+
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+
+from api import problems
+from api.datasets.routes import router as datasets
+from api.guard import Guard
+from api.health.routes import router as health
+from api.jobs.outputs import router as job_outputs
+from api.jobs.routes import router as jobs
+from api.workers.routes import router as workers
+from d2po_store.store import Store
+
+
+def create_app(store: Store, api_key: str) -> FastAPI:
+    app = FastAPI(title="d2po", version=version("d2po"), summary="Preference-tunes language models.", redoc_url=None)
+    app.state.store = store
+    app.add_middleware(Guard, api_key=api_key, max_upload_bytes=store.settings.max_upload_bytes)
+    problems.install(app)
+    app.include_router(health)
+    described_key = Depends(HTTPBearer(auto_error=False))  # for the OpenAPI document; the guard does the checking
+    for router in (datasets, jobs, job_outputs, workers):
+        app.include_router(router, dependencies=[described_key], responses=problems.RESPONSES)
+    return app

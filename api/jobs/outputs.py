@@ -1,0 +1,112 @@
+"""What a job leaves behind: metrics, events, logs, checkpoints, evaluations and the model."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, TypeVar
+
+import anyio
+from fastapi import APIRouter, Header, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+from sqlalchemy.orm import InstrumentedAttribute
+from sse_starlette import EventSourceResponse
+
+from api.jobs.archive import FolderArchive
+from api.paging import Paging, PagingParameter, StoreParameter
+from d2po_core.errors import ConflictError
+from d2po_store import ledger
+from d2po_store.store import Store
+from d2po_store.tables import CheckpointRow, EventRow, JobRow, LogRow, MetricsRow
+from d2po_store.views import Checkpoint, Comparison, Event, Job, Kind, LogLine, Metrics, Page
+
+T = TypeVar("T")
+router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
+_EVENT_STREAM = "text/event-stream"
+_TAR = "application/x-tar"
+_POLL_SECONDS = 0.25
+
+
+def _job(store: Store, job_id: str) -> JobRow:
+    with store.read() as session:
+        return ledger.get_job(session, job_id)
+
+
+def _page(
+    store: Store, job_id: str, paging: Paging, key: InstrumentedAttribute[int], view: Callable[[Any], T]
+) -> Page[T]:
+    with store.read() as session:
+        table: Any = key.class_
+        return paging.rows(session, select(table).where(table.job_id == ledger.get_job(session, job_id).id), key, view)
+
+
+@router.get("/metrics")
+def list_metrics(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Metrics]:
+    """One item an update. Any step serves as a cursor."""
+    return _page(store, job_id, paging, MetricsRow.step, lambda row: Metrics(step=row.step, **row.figures))
+
+
+@router.get("/logs")
+def list_logs(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[LogLine]:
+    """The output of the job's processes. Any id serves as a cursor."""
+    return _page(store, job_id, paging, LogRow.id, LogLine.model_validate)
+
+
+@router.get("/checkpoints")
+def list_checkpoints(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Checkpoint]:
+    return _page(store, job_id, paging, CheckpointRow.step, Checkpoint.model_validate)
+
+
+@router.get("/events", response_model=Page[Event], responses={200: {"content": {_EVENT_STREAM: {}}}})
+def list_events(
+    job_id: str,
+    store: StoreParameter,
+    paging: PagingParameter,
+    accept: Annotated[str, Header(include_in_schema=False)] = "",
+    last_event_id: Annotated[str | None, Header(pattern=r"^[0-9]{0,18}$")] = None,
+) -> Page[Event] | Response:
+    """With `Accept: text/event-stream`, a stream that ends when the job does. Any id serves as a cursor."""
+    if _EVENT_STREAM not in accept:
+        return _page(store, job_id, paging, EventRow.id, Event.model_validate)
+    return EventSourceResponse(_follow(store, _job(store, job_id).id, last_event_id or str(paging.number())))
+
+
+async def _follow(store: Store, job_id: str, cursor: str) -> AsyncIterator[dict[str, str]]:
+    while True:
+        # The status is read first, so that the job's last event cannot slip between the two reads.
+        ended = (await run_in_threadpool(_job, store, job_id)).status.has_ended
+        page = await run_in_threadpool(_page, store, job_id, Paging(1000, cursor), EventRow.id, Event.model_validate)
+        for event in page.items:
+            cursor = str(event.id)
+            yield {"id": cursor, "data": event.model_dump_json()}
+        if not page.next_cursor:
+            if ended:
+                return
+            await anyio.sleep(_POLL_SECONDS)
+
+
+@router.get("/evaluations")
+def list_evaluations(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Job]:
+    """Each is a job, with its figures in `result`. They appear once the model is trained."""
+    query = select(JobRow).where(JobRow.parent_id == _job(store, job_id).id, JobRow.kind == Kind.EVALUATE)
+    with store.read() as session:
+        return paging.rows(session, query, JobRow.id, Job.model_validate)
+
+
+@router.get("/comparisons")
+def list_comparisons(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Comparison]:
+    """Of an evaluation: each prompt with both answers and both verdicts."""
+    job = _job(store, job_id)
+    if "comparisons" not in job.artifacts:
+        raise ConflictError("Only an evaluation that has succeeded has comparisons. See /jobs/{id}/evaluations.")
+    return paging.lines(store, job.artifacts["comparisons"], Comparison)
+
+
+@router.get("/model", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}})
+def download_model(job_id: str, store: StoreParameter) -> StreamingResponse:
+    """A tar of the weights, the tokenizer and the run record. Unpacked, `from_pretrained` loads it."""
+    job = _job(store, job_id)
+    if not job.has_model:
+        raise ConflictError(f"The job has no model; its status is {job.status}.")
+    archive = FolderArchive(store.objects, job.artifacts["model"], job.created_at)
+    headers = {"Content-Length": str(archive.size), "Content-Disposition": f'attachment; filename="{job.id}.tar"'}
+    return StreamingResponse(iter(archive), media_type=_TAR, headers=headers)

@@ -1,0 +1,67 @@
+"""Results as text for people."""
+
+import re
+from typing import Any
+
+from d2po_store.views import Dataset, Job
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Datasets and models write some of this text, and must not steer the terminal with it."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def describe_dataset(dataset: Dataset) -> str:
+    counts = f": {dataset.rows} pairs, layout {dataset.layout}" if dataset.status == "ready" else ""
+    lines = [f"{dataset.id} is {dataset.status}{counts}"]
+    lines += [f"  skipped {rows.count} {reason}, on lines {rows.lines}" for reason, rows in dataset.skipped.items()]
+    lines += [f"  line {problem.line}: {problem.message}" for problem in dataset.problems]
+    if dataset.malformed > len(dataset.problems):
+        lines.append(f"  and {dataset.malformed - len(dataset.problems)} more malformed rows")
+    if dataset.error and not dataset.problems:
+        lines.append(f"  {dataset.error}")
+    return "\n".join(lines)
+
+
+def describe_jobs(jobs: list[Job]) -> str:
+    rows = [("JOB", "STATUS", "PHASE", "CREATED", "MODEL")]
+    for job in jobs:
+        counted = f" {job.progress.done}/{job.progress.total}" if job.progress else ""
+        created = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
+        rows.append((job.id, job.status.value, (job.phase or "-") + counted, created, job.spec.get("model", "-")))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def describe_job(job: Job) -> str:
+    lines = [f"{job.id} {job.status}" + (f": {job.error.message}" if job.error else "")]
+    result = job.result or {}
+    if held_out := result.get("held_out"):
+        lines.append(
+            f"Held-out preference accuracy on {result['data']['held_out_pairs']} pairs: "
+            f"{held_out['before']['accuracy']:.0%} before, {held_out['after']['accuracy']:.0%} after"
+        )
+    for evaluation in result.get("evaluations", [result]):
+        lines += _describe_evaluation(evaluation) if "win_rate" in evaluation else []
+    return "\n".join(lines)
+
+
+def _describe_evaluation(result: dict[str, Any]) -> list[str]:
+    low, high = result["win_rate_interval"]
+    trained, base = (result["lengths"][side]["mean_tokens"] for side in ("trained", "base"))
+    lines = [
+        f"Judge {result['judge']['model']}: the trained model wins {result['win_rate']:.0f}% against its base "
+        f"(95% interval {low:.0f}–{high:.0f}%, {result['scored_prompts']} prompts)",
+        f"  mean answer: {base:.0f} tokens before, {trained:.0f} after",
+        f"  failed verdicts: {result['failed_verdicts']} of {result['verdicts']}",
+    ]
+    for name, whom in (("order_agreement", "itself across the two orders"), ("label_agreement", "the held-out labels")):
+        if summary := result[name]:
+            lines.append(f"  the judge agreed with {whom}: {summary['rate']:.0%} of {summary['count']}")
+    return lines + [f"  Warning: {warning}" for warning in result["warnings"]]

@@ -1,0 +1,49 @@
+"""A job's progress and events as they happen, on standard error."""
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from d2po.client import Client
+from d2po.display import printable
+from d2po_store.views import Job, Status
+
+
+def follow(client: Client, job_id: str) -> Job:
+    """Show a bar on a terminal, and a line for each change elsewhere. Return the job as it ended."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    columns = [
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[note]}"),
+        TimeElapsedColumn(),
+    ]
+    last_event = last_step = 0
+    loss = shown = ""
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task("", note="")
+        for job in client.watch(job_id):
+            for event in client.events(job_id, after=last_event):
+                last_event = event.id
+                console.print(printable(f"{'Warning: ' * (event.kind == 'warning')}{event.message}"), soft_wrap=True)
+            active = _active_part(client, job)
+            progress = active.progress
+            if active.phase == "training" and progress:
+                for metrics in client.metrics(job_id, after=max(last_step, progress.done - 1)):
+                    last_step, loss = metrics.step, f", loss {metrics.loss:.4f}"
+            label = active.phase or (f"waiting for {active.waiting_for}" if active.waiting_for else active.status.value)
+            note = f"{progress.done}/{progress.total}{loss * (active.phase == 'training')}" if progress else ""
+            left = f", {progress.seconds_left:.0f} s left" if progress and progress.seconds_left else ""
+            done, total = (progress.done, progress.total) if progress else (0, 1)
+            bar.update(task, description=printable(label), completed=done, total=total + 1e-9, note=note + left)
+            if not console.is_terminal and (active.phase or active.waiting_for) and shown != label + note:
+                shown = label + note
+                console.print(printable(f"  {label} {note}{left}".rstrip()), soft_wrap=True)
+    return job
+
+
+def _active_part(client: Client, job: Job) -> Job:
+    """While a job waits for its evaluations, theirs is the progress to show."""
+    running = client.jobs(parent=job.id, status=Status.RUNNING) if job.status == Status.WAITING else iter(())
+    return next(running, job)

@@ -1,0 +1,1 @@
+"""What outlives a process: settings, tables, the job ledger, the object store and wake-ups."""

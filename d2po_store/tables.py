@@ -1,0 +1,194 @@
+"""The schema. `migrations/` builds it."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Double, Enum, ForeignKey, Index, Integer, MetaData, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.types import TypeDecorator
+
+from d2po_store.views import Kind, Queue, Status
+
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only INTEGER keys
+
+
+def new_id(prefix: str) -> str:
+    """Sorts by time of creation."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite drops offsets without converting."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def _as_text(kind: type[Kind | Queue | Status]) -> Enum:
+    return Enum(kind, native_enum=False, length=32, values_callable=lambda members: [each.value for each in members])
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        float: Double,
+        datetime: UtcDateTime,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON,
+        Kind: _as_text(Kind),
+        Queue: _as_text(Queue),
+        Status: _as_text(Status),
+    }
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "status", "queue", "turn"), Index(None, "kind", "id"))
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[Kind]
+    status: Mapped[Status]
+    queue: Mapped[Queue]
+    turn: Mapped[str]
+    """Orders the queue: the job's own id, or for a child its parent's turn."""
+    parent_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    spec: Mapped[dict[str, Any]]
+    resolved_spec: Mapped[dict[str, Any] | None]
+    model_versions: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """What each model name meant when the job first loaded it."""
+    attempt: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    """Since the last checkpoint."""
+    memory_failures: Mapped[int] = mapped_column(default=0)
+    phase: Mapped[str | None]
+    progress: Mapped[dict[str, Any] | None]
+    waiting_for: Mapped[str | None]
+    result: Mapped[dict[str, Any] | None]
+    error: Mapped[dict[str, Any] | None]
+    artifacts: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """Where the job's outputs lie in the object store, by name."""
+    gpu_hours: Mapped[float] = mapped_column(default=0.0)
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+    @property
+    def has_model(self) -> bool:
+        return "model" in self.artifacts
+
+
+class DependencyRow(Table):
+    __tablename__ = "dependencies"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    needs_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True, index=True)
+
+
+class DatasetRow(Table):
+    """A dataset's status, counts and records are those of the job that checks it."""
+
+    __tablename__ = "datasets"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    sha256: Mapped[str]
+    check_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    check: Mapped[JobRow] = relationship(lazy="joined")
+
+
+class EventRow(Table):
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "job_id", "id"),)
+
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    kind: Mapped[str]
+    message: Mapped[str]
+    data: Mapped[dict[str, Any]]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class LogRow(Table):
+    __tablename__ = "logs"
+    __table_args__ = (Index(None, "job_id", "id"),)
+
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    attempt: Mapped[int]
+    line: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class MetricsRow(Table):
+    __tablename__ = "metrics"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    step: Mapped[int] = mapped_column(primary_key=True)
+    figures: Mapped[dict[str, Any]]
+
+
+class CheckpointRow(Table):
+    __tablename__ = "checkpoints"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    step: Mapped[int] = mapped_column(primary_key=True)
+    attempt: Mapped[int]
+    folder: Mapped[dict[str, Any]]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(self.folder["files"].values())
+
+
+class WorkerRow(Table):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    pool: Mapped[str]
+    queues: Mapped[list[Any]]
+    gpus: Mapped[list[Any]]
+    address: Mapped[str | None]
+    expires_at: Mapped[datetime]
+
+
+class SeatRow(Table):
+    """One worker's part in one attempt. Its devices stay taken until its processes are gone or its lease ends."""
+
+    __tablename__ = "seats"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    node: Mapped[int] = mapped_column(primary_key=True)
+    nodes: Mapped[int]
+    worker_id: Mapped[str] = mapped_column(index=True)
+    slot: Mapped[str | None]
+    """The worker's light or CPU slot, for a seat without GPUs."""
+    gpus: Mapped[list[Any]]
+    meeting_point: Mapped[str | None]
+    """On the first node: the address and port at which the others join it."""
+    started_at: Mapped[datetime | None]
+    expires_at: Mapped[datetime]

@@ -1,0 +1,190 @@
+"""What the API answers and the client returns. Imports nothing heavy."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+T = TypeVar("T")
+
+
+class Status(StrEnum):
+    WAITING = "waiting"
+    """For other jobs to end. Holds no worker."""
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def has_ended(self) -> bool:
+        return self in (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+
+
+class Kind(StrEnum):
+    TRAIN = "train"
+    EVALUATE = "evaluate"
+    CHECK_DATASET = "check_dataset"
+
+
+class Queue(StrEnum):
+    MAIN = "main"
+    LIGHT = "light"
+    """Short work with a slot of its own on each worker, so that it never waits behind training."""
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Page(View, Generic[T]):
+    items: list[T]
+    next_cursor: str | None = Field(description="Pass it as `cursor` for the next page. Null on the last one.")
+
+
+class FieldError(View):
+    field: str | None
+    message: str
+
+
+class Problem(View):
+    """RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str
+    field: str | None = None
+    errors: list[FieldError] = []
+
+
+class Failure(View):
+    code: str
+    message: str
+    field: str | None = None
+    details: dict[str, Any] | None = None
+
+
+class RowProblem(View):
+    line: int
+    message: str
+
+
+class RowCount(View):
+    count: int
+    lines: list[int] = Field(description="The first 20.")
+
+
+class Dataset(View):
+    id: str
+    name: str
+    status: Literal["validating", "ready", "invalid"]
+    size_bytes: int
+    sha256: str
+    created_at: datetime
+    layout: str | None = None
+    rows: int | None = Field(None, description="Rows that can be trained on.")
+    skipped: dict[str, RowCount] = Field({}, description="Well-formed rows that cannot be trained on, by reason.")
+    malformed: int = 0
+    problems: list[RowProblem] = Field([], description="The first 20 malformed rows.")
+    error: str | None = Field(None, description="Why the dataset is invalid.")
+
+
+class Progress(View):
+    done: int
+    total: int
+    seconds_left: float | None = Field(description="In the current phase.")
+
+
+class Job(View):
+    id: str
+    kind: Kind
+    status: Status
+    parent_id: str | None
+    phase: str | None
+    progress: Progress | None
+    waiting_for: str | None = Field(description="Why the job is not running, while it is waiting or queued.")
+    attempt: int
+    spec: dict[str, Any]
+    resolved_spec: dict[str, Any] | None = Field(description="With the defaults that depend on model and data.")
+    result: dict[str, Any] | None
+    error: Failure | None
+    has_model: bool
+    gpu_hours: float
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Metrics(View):
+    """One update. The loss and rewards are those before it."""
+
+    step: int
+    epoch: float
+    loss: float
+    reward_chosen: float
+    reward_rejected: float
+    reward_margin: float
+    reward_accuracy: float
+    logp_chosen: float
+    logp_rejected: float
+    grad_norm: float
+    learning_rate: float
+    pairs: int
+    tokens: int
+    seconds: float
+    pairs_per_second: float
+    validation: dict[str, float] | None = Field(None, description="On the held-out pairs, after the update.")
+
+
+class Event(View):
+    id: int
+    kind: str
+    message: str
+    data: dict[str, Any]
+    created_at: datetime
+
+
+class LogLine(View):
+    id: int
+    attempt: int
+    line: str
+    created_at: datetime
+
+
+class Checkpoint(View):
+    step: int
+    attempt: int
+    size_bytes: int
+    created_at: datetime
+
+
+class JudgeVerdict(View):
+    winner: Literal["first", "second", "tie"] | None
+    reason: str
+
+
+class Comparison(View):
+    prompt: list[dict[str, Any]]
+    trained: str
+    base: str
+    score: float | None = Field(description="The trained answer's, from 0 to 1 over both orders. Null if one failed.")
+    trained_first: JudgeVerdict | None = Field(description="Null if the answers are identical.")
+    base_first: JudgeVerdict | None
+
+
+class Gpu(View):
+    id: str
+    name: str
+    memory_gb: float
+
+
+class Worker(View):
+    id: str
+    pool: str
+    queues: list[Queue]
+    gpus: list[Gpu]
+    address: str | None

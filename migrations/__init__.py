@@ -1,0 +1,1 @@
+"""Alembic migrations. `d2po migrate` runs them."""

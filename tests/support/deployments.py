@@ -1,0 +1,84 @@
+"""The two deployments, as real processes started by the `d2po` command."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from d2po import Client
+from tests.support.servers import free_port, wait_for
+
+API_KEY = "a-key-for-tests"
+D2PO = str(Path(sys.executable).with_name("d2po"))
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith(("D2PO_", "AWS_"))}
+
+
+class Deployment:
+    def __init__(self, folder, settings, *, embedded):
+        self.folder = folder
+        self.embedded = embedded
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.environment = clean_environment() | {"D2PO_API_KEY": API_KEY, "D2PO_URL": self.url} | settings
+        self.client = Client(self.url, API_KEY)
+        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {API_KEY}"}, timeout=120)
+        self._processes = []
+        # Users have folders with these names, and start commands beside them.
+        for name in ("api", "workers", "migrations"):
+            (folder / name).mkdir()
+            (folder / name / "__init__.py").write_text("raise ImportError('the wrong package')")
+
+    def __enter__(self):
+        try:
+            if not self.embedded:
+                assert self.command("migrate").returncode == 0
+                self._spawn("api", "--port", str(self.port))
+            self.worker = self.start_worker()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            self.kill(process)
+        self.client.close()
+        self.http.close()
+
+    def start_worker(self, **settings):
+        """In the embedded deployment, the worker is the whole service."""
+        command = ("serve", "--port", str(self.port), "--data-dir", "data") if self.embedded else ("worker",)
+        process = self._spawn(*command, **settings)
+        wait_for(lambda: self.http.get("/readyz").is_success, "the API", ignoring=[httpx.TransportError])
+        return process
+
+    def command(self, *arguments, **settings):
+        return subprocess.run(
+            [D2PO, *map(str, arguments)],
+            env=self.environment | settings,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+
+    def runners(self, job_id, worker=None):
+        found = []
+        for process in psutil.Process((worker or self.worker).pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if job_id in process.cmdline() else []
+        return found
+
+    def kill(self, process):
+        process.kill()
+        process.wait()
+
+    def _spawn(self, *arguments, **settings):
+        self._processes.append(subprocess.Popen([D2PO, *arguments], env=self.environment | settings, cwd=self.folder))
+        return self._processes[-1]

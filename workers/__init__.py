@@ -1,0 +1,1 @@
+"""Workers: the long-lived service, and the processes in which jobs run."""

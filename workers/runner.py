@@ -1,0 +1,68 @@
+"""The entry point of a job's process: runs the job, and leaves its outcome for the supervisor."""
+
+import gc
+import os
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from d2po_core.errors import D2poError, Interrupted, NeedsSmallerPlan, OutOfMemoryError, is_out_of_memory
+from d2po_store.attempts import Attempt, Fenced
+from d2po_store.database import storable
+from d2po_store.ledger import Outcome
+from d2po_store.settings import Settings
+from d2po_store.store import Store
+from d2po_store.views import Kind
+from workers.host import JobHost
+from workers.scratch import Scratch
+
+
+def run(host: JobHost) -> Outcome | None:
+    # Only the runner that is needed is imported: two of them take seconds to load torch.
+    name = "conclude" if host.job.kind == Kind.TRAIN and host.job.has_model else host.job.kind.value
+    gc.disable()  # imports make many objects and no garbage
+    runner = import_module(f"workers.runners.{name}")
+    gc.freeze()
+    gc.enable()
+    outcome: Outcome | None = runner.run(host)
+    return outcome
+
+
+def outcome_of(error: Exception) -> Outcome:
+    if isinstance(error, Interrupted | Fenced):
+        return Outcome(ending="interrupted")
+    if isinstance(error, NeedsSmallerPlan):
+        return Outcome(ending="needs_smaller_plan")
+    if is_out_of_memory(error):
+        error = OutOfMemoryError(
+            "The model does not fit in memory. Set training.lora or training.offload_optimizer, "
+            "ask for more resources.gpus, or choose a smaller model.",
+            field="model",
+        )
+    if isinstance(error, D2poError):
+        return Outcome(ending="failed", error=error.describe())
+    return Outcome(ending="crashed", message=storable(f"{type(error).__name__}: {error!s:.400}"))
+
+
+def main() -> None:
+    folder, job_id, number = sys.argv[1:]
+    scratch = Scratch(Path(folder))
+    scratch.exit_with_supervisor()
+    with suppress(OSError):  # short of memory, Linux should kill the job and not its worker
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    try:
+        outcome = run(JobHost(Attempt(Store(Settings()), job_id, int(number)), scratch))
+    except Exception as error:
+        outcome = outcome_of(error)
+        if outcome.ending != "interrupted":
+            traceback.print_exception(error, limit=None if outcome.ending == "crashed" else 0)
+    if outcome:
+        scratch.write_outcome(outcome)
+    # A failing status makes torchrun end the other ranks. Python's own teardown would only delay the result.
+    os._exit(0 if outcome is None or outcome.ending in ("finished", "interrupted") else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+"""Runs one seat's processes: starts them, renews the lease, keeps their log, and records how they ended."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from sqlalchemy.exc import SQLAlchemyError
+
+from d2po_core.allocator import ALLOCATOR_ENVIRONMENT
+from d2po_store.attempts import Attempt
+from d2po_store.ledger import Outcome
+from d2po_store.seats import Seats, key_of
+from d2po_store.store import Store, outlasting_outage
+from d2po_store.tables import SeatRow
+from workers.devices import interface_of, kills_for_memory
+from workers.scratch import Scratch
+
+_LOOPBACK = "127.0.0.1"
+_BYSTANDER_DELAY_SECONDS = 3
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, store: Store, seat: SeatRow, stopping: threading.Event, on_end: Callable[[], None]) -> None:
+        self.settings = store.settings
+        self.seats = Seats(store)
+        self.seat = seat
+        self.key = key_of(seat)
+        self.attempt = Attempt(store, seat.job_id, seat.attempt)
+        self.stopping = stopping
+        self.on_end = on_end
+        self._beat_seconds = min(1.0, self.settings.lease_seconds / 4)
+        self._log_offset = 0
+
+    def run(self) -> None:
+        logger.info("Starting attempt %d of %s.", self.seat.attempt, self.seat.job_id)
+        try:
+            with tempfile.TemporaryDirectory(prefix="d2po-", dir=self.settings.scratch_dir) as folder:
+                self._release(self._supervise(Scratch(Path(folder).absolute())))
+        except Exception as error:
+            logger.exception("Could not supervise %s.", self.seat.job_id)
+            self._release(Outcome(ending="crashed", message=f"The worker could not run the job: {error!s:.300}"))
+
+    def _release(self, outcome: Outcome | None) -> None:
+        outlasting_outage(lambda: self.seats.release(self.key, outcome))
+        logger.info("Attempt %d of %s ended: %s.", self.seat.attempt, self.seat.job_id, outcome and outcome.ending)
+        self.on_end()
+
+    def _supervise(self, scratch: Scratch) -> Outcome | None:
+        kills_before = kills_for_memory()
+        process = self._start(scratch)
+        if process is None:
+            return Outcome(ending="interrupted")
+        with process:
+            try:
+                exited = self._wait(process, scratch)
+            finally:
+                _kill_tree(process)
+        outlasting_outage(lambda: self._store_log(scratch, to_the_end=True))
+        outcome = scratch.read_outcome()
+        if outcome and outcome.ending != "crashed":
+            return outcome
+        if not exited or self.stopping.is_set():
+            return Outcome(ending="interrupted")
+        if process.returncode == 0 and self.seat.node > 0:
+            return None  # the first node speaks for a job that ends well
+        if not outcome and kills_for_memory() > kills_before:
+            return Outcome(ending="killed_for_memory", message="The system killed the job for lack of memory.")
+        if self.seat.nodes > 1:  # the node that knows the cause should report first
+            time.sleep(min(_BYSTANDER_DELAY_SECONDS, self.settings.lease_seconds / 2))
+        return outcome or Outcome(ending="crashed", message=f"The job's process {_describe_exit(process.returncode)}.")
+
+    def _start(self, scratch: Scratch) -> subprocess.Popen[bytes] | None:
+        seat = self.seat
+        address = (self.settings.worker_address if seat.nodes > 1 else None) or _LOOPBACK
+        module = ["workers.runner", str(scratch.folder), seat.job_id, str(seat.attempt)]
+        if seat.nodes == 1 and len(seat.gpus) <= 1:
+            return self._spawn(module, scratch, address, [])
+        # Bound here, so that the port is ours and is open on that address alone.
+        with socket.create_server((address, 0)) as listener:
+            if seat.node == 0:
+                self.seats.set_meeting_point(self.key, f"{address}:{listener.getsockname()[1]}")
+            while not (meeting_point := self.seats.meeting_point(self.key)):
+                if self.stopping.wait(self._beat_seconds / 4) or not self.seats.renew(self.key):
+                    return None
+            shape = [str(number) for number in (listener.fileno(), seat.node, seat.nodes, len(seat.gpus) or 1)]
+            return self._spawn(
+                ["workers.launcher", meeting_point, *shape, *module], scratch, address, [listener.fileno()]
+            )
+
+    def _spawn(
+        self, module: list[str], scratch: Scratch, address: str, descriptors: list[int]
+    ) -> subprocess.Popen[bytes]:
+        interface = interface_of(address)
+        defaults = ALLOCATOR_ENVIRONMENT | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        defaults |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
+        fixed = {
+            "CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus),
+            "PYTHONSAFEPATH": "1",  # a folder named `workers` in the current directory must not shadow ours
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONUTF8": "1",
+        }
+        with scratch.log.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", *module],
+                env=defaults | os.environ | fixed,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is for the worker, which then lets the job checkpoint
+            )
+
+    def _wait(self, process: subprocess.Popen[bytes], scratch: Scratch) -> bool:
+        """Whether the process ended by itself."""
+        deadline = None
+        while deadline is None or time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(self._beat_seconds)
+                return True
+            if self.stopping.is_set() and deadline is None:
+                scratch.stop_request.touch()
+                deadline = time.monotonic() + self.settings.shutdown_grace_seconds
+            try:
+                if not self.seats.renew(self.key):
+                    return False
+                self._store_log(scratch, to_the_end=False)
+            except SQLAlchemyError as error:
+                logger.warning("Could not renew the lease on %s: %s", self.seat.job_id, error)
+        return False
+
+    def _store_log(self, scratch: Scratch, *, to_the_end: bool) -> None:
+        with scratch.log.open("rb") as log:
+            log.seek(self._log_offset)
+            new = log.read()
+        new = new if to_the_end else new[: new.rfind(b"\n") + 1]
+        if lines := [line for line in new.decode(errors="replace").splitlines() if line.strip()]:
+            self.attempt.add_logs(lines)
+        self._log_offset += len(new)
+
+
+def _kill_tree(process: subprocess.Popen[bytes]) -> None:
+    """torchrun gives each rank a process group of its own, so they are found by descent."""
+    if process.poll() is not None:
+        return
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    psutil.wait_procs(family, timeout=5)  # their devices go to the next job
+
+
+def _describe_exit(status: int) -> str:
+    return f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
