@@ -16,7 +16,16 @@ LEARNING_RATE = 5e-7
 LORA_RANK = 16
 
 
+def as_trl_rows(records: Path) -> list[dict[str, Any]]:
+    return [
+        {"prompt": record.prompt, "chosen": record.responses[:1], "rejected": record.responses[1:]}
+        for record in read_records(records)
+    ]
+
+
 def run_d2po(run: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    from arithmetic import update_operations
+
     from d2po_core.engine.ranks import Ranks
     from d2po_core.host import LocalHost
     from d2po_core.models.sources import ModelSource
@@ -45,13 +54,15 @@ def run_d2po(run: dict[str, Any], scratch: Path) -> dict[str, Any]:
     spec = TrainSpec.model_validate({"model": "m", "dataset": "d", "objective": run["objective"], "training": training})
     host = TimingHost(scratch, scratch / "checkpoints")
     inputs = Inputs(ModelSource("m", Path(run["model"]), "benchmark"), Path(run["records"]))
-    result = train(spec, inputs, host, Ranks.join()).result
+    trained = train(spec, inputs, host, Ranks.join())
+    result = trained.result
+    operations = update_operations(inputs.model, trained.data, result["plan"]["token_budget"], lora=run["lora"])
     assert result["reference_pairs_computed"] == result["data"]["training_pairs"]
     return {
         "seconds": host.ended - host.started,
         "pairs": result["data"]["training_pairs"],
         "first_loss": host.steps[1]["loss"],
-        "update_seconds": sum(step["seconds"] for step in host.steps.values()),
+        "update_rate": operations / sum(step["seconds"] for step in host.steps.values()),
         "plan": result["plan"],
     }
 
@@ -70,10 +81,7 @@ def run_trl(run: dict[str, Any], scratch: Path) -> dict[str, Any]:
             self.reference_seconds += time.perf_counter() - started
             return dataset
 
-    rows = [
-        {"prompt": record.prompt, "chosen": record.responses[:1], "rejected": record.responses[1:]}
-        for record in read_records(Path(run["records"]))
-    ]
+    rows = as_trl_rows(Path(run["records"]))
     setting = {"per_device_train_batch_size": 1, "gradient_checkpointing": False} | run["setting"]
     config = DPOConfig(
         output_dir=str(scratch),

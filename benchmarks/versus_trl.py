@@ -7,9 +7,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import torch
+from arithmetic import product_rate
 from workloads import MAX_LENGTH, MODEL, SHAPES, run_side, write_pairs
 
+from d2po_core.engine.ranks import local_device
 from d2po_core.models.loading import load_encoder, resolve_precision
 from d2po_core.models.sources import ModelFinder, ModelSource
 
@@ -24,10 +25,22 @@ TRL_SETTINGS: dict[str, dict[str, Any]] = {
     "batch-1-recomputed": {"gradient_checkpointing": True},
     "defaults": {"per_device_train_batch_size": 8, "gradient_checkpointing": True},
 }
+_SUMMARISED = ("pairs_per_second", "peak_bytes", "update_rate")
 
 
 def find_model(name: str) -> ModelSource:
     return ModelFinder([Path("/")], lambda _: None, lambda _, version: version, Path).find(name)
+
+
+def common_settings(source: ModelSource, pairs: Path, batch_size: int, *, lora: bool) -> dict[str, Any]:
+    return {
+        "model": str(source.folder),
+        "records": str(pairs),
+        "batch_size": batch_size,
+        "max_length": MAX_LENGTH,
+        "precision": resolve_precision("auto", local_device()),
+        "lora": lora,
+    }
 
 
 def compare(common: dict[str, Any], objectives: list[str], settings: list[str], rounds: int) -> dict[str, Any]:
@@ -41,13 +54,17 @@ def compare(common: dict[str, Any], objectives: list[str], settings: list[str], 
             print(name, json.dumps(figures), flush=True)
             runs[name] += [] if "error" in figures else [figures]
     medians = {
-        name: {key: median(run[key] for run in done) for key in ("pairs_per_second", "peak_bytes")}
+        name: {key: median(run[key] for run in done) for key in _SUMMARISED if key in done[0]}
         for name, done in runs.items()
         if done
     }
     rivals = [name for name in medians if name.startswith("trl")]
     best = max(rivals, key=lambda name: medians[name]["pairs_per_second"], default=None)
+    machine_rate = product_rate(common["precision"])
+    print(f"Matrix products reach {machine_rate / 1e9:.0f} GFLOP/s here.")
     for name, figures in medians.items():
+        if "update_rate" in figures:
+            figures["share_of_product_rate"] = figures["update_rate"] / machine_rate
         if best:
             figures["speed_ratio"] = figures["pairs_per_second"] / medians[best]["pairs_per_second"]
             figures["memory_ratio"] = figures["peak_bytes"] / medians[best]["peak_bytes"]
@@ -71,14 +88,7 @@ def main() -> None:
     source = find_model(options.model)
     with tempfile.TemporaryDirectory() as folder:
         pairs = write_pairs(options.data, options.shape, options.pairs, load_encoder(source), Path(folder, "pairs"))
-        common = {
-            "model": str(source.folder),
-            "records": str(pairs),
-            "batch_size": options.batch_size,
-            "max_length": MAX_LENGTH,
-            "precision": resolve_precision("auto", torch.device("cuda" if torch.cuda.is_available() else "cpu")),
-            "lora": options.lora,
-        }
+        common = common_settings(source, pairs, options.batch_size, lora=options.lora)
         compare(common, options.objectives, options.trl, options.rounds)
 
 

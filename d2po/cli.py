@@ -70,11 +70,13 @@ def api(host: str = "127.0.0.1", port: Port = 8000) -> None:
 
 
 @app.command()
-def worker() -> None:
+def worker(
+    check: Annotated[bool, typer.Option("--check", help="Only tell whether a worker on this host is alive.")] = False,
+) -> None:
     """Run jobs from the database, broker and object store that D2PO_* names."""
-    from d2po.services import run_worker
+    from d2po.services import check_worker, run_worker
 
-    run_worker()
+    (check_worker if check else run_worker)()
 
 
 @app.command()

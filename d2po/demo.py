@@ -20,8 +20,8 @@ def run_demo(data_dir: Path) -> None:
         for earlier in client.jobs():  # an interrupted demo would otherwise resume ahead of this one
             if not earlier.status.has_ended:
                 client.cancel(earlier.id)
-        dataset = client.upload(EXAMPLES / "short-answers.jsonl")
-        display.show(f"{display.describe_dataset(dataset)}. They prefer a short, direct answer to a padded one.")
+        dataset = client.upload(EXAMPLES / "house-style.jsonl")
+        display.show(f"{display.describe_dataset(dataset)}. They prefer answers that open with 'Good question!'")
         job = live.follow(client, client.submit(read_spec(EXAMPLES / "demo.yaml") | {"dataset": dataset.id}).id)
         if job.status != Status.SUCCEEDED:
             raise CommandError(display.describe_job(job), ExitCode.FAILED)

@@ -1,5 +1,7 @@
 """A job's progress and events as they happen, on standard error."""
 
+import time
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -7,9 +9,11 @@ from d2po.client import Client
 from d2po.display import printable
 from d2po_store.views import Job, Status
 
+_LINE_SECONDS = 5
+
 
 def follow(client: Client, job_id: str) -> Job:
-    """Show a bar on a terminal, and a line for each change elsewhere. Return the job as it ended."""
+    """Show a bar on a terminal, and a line now and then elsewhere. Return the job as it ended."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = [
         TextColumn("{task.description}", markup=False),
@@ -19,6 +23,7 @@ def follow(client: Client, job_id: str) -> Job:
     ]
     last_event = last_step = 0
     loss = shown = ""
+    shown_at = 0.0
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
     ) as bar:
@@ -37,8 +42,9 @@ def follow(client: Client, job_id: str) -> Job:
             left = f", {progress.seconds_left:.0f} s left" if progress and progress.seconds_left else ""
             done, total = (progress.done, progress.total) if progress else (0, 1)
             bar.update(task, description=printable(label), completed=done, total=total + 1e-9, note=note + left)
-            if not console.is_terminal and (active.phase or active.waiting_for) and shown != label + note:
-                shown = label + note
+            is_news = label != shown or (progress and time.monotonic() - shown_at > _LINE_SECONDS)
+            if is_news and not console.is_terminal and (active.phase or active.waiting_for):
+                shown, shown_at = label, time.monotonic()
                 console.print(printable(f"  {label} {note}{left}".rstrip()), soft_wrap=True)
     return job
 

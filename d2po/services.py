@@ -15,8 +15,9 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from api.app import create_app
-from d2po.failures import CommandError
+from d2po.failures import CommandError, ExitCode
 from d2po_store import schema
+from d2po_store.seats import live_workers
 from d2po_store.settings import Settings
 from d2po_store.store import Store
 from workers.service import WorkerService
@@ -43,10 +44,11 @@ def migrate() -> None:
 
 def run_api(host: str, port: int) -> None:
     store = _migrated_store()
-    if not store.settings.api_key:
+    key = store.settings.api_key.get_secret_value().strip() if store.settings.api_key else ""
+    if not key:
         raise CommandError("Set D2PO_API_KEY. The API has no open mode.")
     _log_to_terminal()
-    _server(store, store.settings.api_key.get_secret_value()).run([_listen(host, port)])
+    _server(store, key).run([_listen(host, port)])
 
 
 def run_worker() -> None:
@@ -54,6 +56,13 @@ def run_worker() -> None:
     _log_to_terminal()
     _on_signals(worker.stop)
     worker.run()
+
+
+def check_worker() -> None:
+    with open_store().read() as session:
+        hosts = {worker.id.rpartition("-")[0] for worker in session.scalars(live_workers(session))}
+    if socket.gethostname() not in hosts:
+        raise CommandError("No worker on this host has reported within its lease.", ExitCode.FAILED)
 
 
 def run_embedded(data_dir: Path, port: int, api_key: str, on_ready: Callable[[str], None]) -> None:
@@ -106,7 +115,7 @@ def _migrated_store() -> Store:
 
 
 def _server(store: Store, api_key: str) -> uvicorn.Server:
-    app = create_app(store, api_key.strip())
+    app = create_app(store, api_key)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_OPEN_STREAMS_SECONDS)
     return uvicorn.Server(config)
 

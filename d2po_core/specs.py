@@ -2,7 +2,19 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails
 
 from d2po_core.models.names import check_model_name
 
@@ -13,6 +25,22 @@ MAX_COUNT = 10**9
 
 class Spec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """Pydantic would read it as 1, and YAML writes it for `yes` and `on`."""
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("Should not be true or false")
+        return value
+
+
+def _conflict(field: str, message: str) -> ValidationError:
+    """A fault between fields, laid at one of them."""
+    fault = InitErrorDetails(
+        type="value_error", loc=tuple(field.split(".")), input=None, ctx={"error": ValueError(message)}
+    )
+    return ValidationError.from_exception_data("TrainSpec", [fault])
 
 
 class PairwiseObjective(Spec):
@@ -161,18 +189,16 @@ class TrainSpec(Spec):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.evaluations and not (self.validation_dataset or self.training.validation_fraction):
-            raise ValueError(
-                "evaluations need held-out prompts: give a validation_dataset or a training.validation_fraction above 0"
-            )
-        if self.validation_dataset == self.dataset:
-            raise ValueError("validation_dataset is the training dataset, so nothing would be held out")
-        if self.reference_model and self.objective.reference_free:
-            raise ValueError("reference_model has no use when objective.reference_free is true")
         lora = self.training.lora
         spread = self.resources.nodes > 1 or (self.resources.gpus or 1) > 1 or self.training.offload_optimizer
+        if self.evaluations and not (self.validation_dataset or self.training.validation_fraction):
+            raise _conflict("evaluations", "Need a validation_dataset or a training.validation_fraction above 0")
+        if self.validation_dataset == self.dataset:
+            raise _conflict("validation_dataset", "Is the training dataset, so nothing would be held out")
+        if self.reference_model and self.objective.reference_free:
+            raise _conflict("reference_model", "Has no use when objective.reference_free is true")
         if lora and lora.quantize and spread:
-            raise ValueError("training.lora.quantize runs on one device, without training.offload_optimizer")
+            raise _conflict("training.lora.quantize", "Runs on one device, without training.offload_optimizer")
         return self
 
     def model_names(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO, Any, TypedDict, cast
 from urllib.parse import unquote, urlsplit
 
 import obstore
@@ -29,10 +29,10 @@ class Objects:
         if self._root:
             self._store = LocalStore(self._root, mkdir=True, automatic_cleanup=True)
         else:
-            # The library's timeout covers a whole download, however large.
-            self._store = from_url(
-                url, client_options={"timeout": timedelta(hours=12), "read_timeout": timedelta(seconds=120)}
-            )
+            # The library's own timeout covers a whole download, however large.
+            patience = {"timeout": timedelta(hours=12), "read_timeout": timedelta(seconds=120)}
+            # Plain HTTP is used only if the operator's endpoint says so.
+            self._store = from_url(url, client_options=cast(Any, patience | {"allow_http": True}))
 
     def ping(self) -> None:
         self._store.list_with_delimiter("ping")

@@ -5,7 +5,7 @@ objective:
   gamma: 0.98
   beta: 0.1
 training:
-  # Far above the default rate, so that a dozen updates show.
+  # Far above the default rate, so that ten updates show.
   learning_rate: 2.0e-5
   batch_size: 8
   validation_fraction: 0.2

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
@@ -49,7 +49,7 @@ class ChatEncoder:
 
     def _render(self, record: Record, response: Message | None = None) -> str:
         # A row's own arguments are template variables; they must not replace the template or the options.
-        options = {
+        options: dict[str, Any] = {
             "chat_template": None,
             "tokenize": False,
             "continue_final_message": False,

@@ -88,8 +88,9 @@ class Corpus:
             raise SkippedRow("prompt_exceeds_max_length")
         if not len(example.prompt) or not all(example.lengths):
             raise SkippedRow("empty_after_chat_template")
-        if np.array_equal(*example.responses):
+        chosen, rejected = example.responses
+        if np.array_equal(chosen, rejected):
             raise SkippedRow("identical_after_chat_template")
-        if shared_length(*example.responses) >= room:
+        if shared_length(chosen, rejected) >= room:
             raise SkippedRow("identical_within_max_length")
         return example.cut([room] * RESPONSES)

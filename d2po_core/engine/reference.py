@@ -92,7 +92,7 @@ class FrozenScores:
                 for view in self._views(index, lengths):
                     view[:] = entry["scores"][offset : offset + len(view)]
                     offset += len(view)
-        missing = [index for index, short in zip(indices, (covered < need).any(1), strict=True) if short]
+        missing = [indices[row] for row in np.flatnonzero((covered < need).any(1))]
         return _Stretch(number, indices, prefix, covered, missing)
 
     def _compute(self, stretches: list[_Stretch], needed: Lengths, engine: Engine, host: Host) -> None:

@@ -48,7 +48,7 @@ def choose_path(source: ModelSource, precision: str, longest: int, device: torch
     own_error = (_scores(scorer, "plain", probes) - exact).abs().max().item()
     can_use_varlen = device.type == "cuda" and not getattr(config.get_text_config(), "attn_logit_softcapping", None)
     kernels: list[Kernel] = ["varlen", "blocks"] if can_use_varlen else ["blocks"]
-    rejections = []
+    rejections: list[str] = []
     for kernel in kernels:
         if not (rejection := _compare(scorer, kernel, probes, exact, _BF16_ERROR_RATIO * own_error + FP32_TOLERANCE)):
             return Verdict(kernel, rejections)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from d2po_core.errors import ModelChangedError, ModelNotFoundError, UnsupportedModelError
 from d2po_core.models.names import check_model_name, check_under_roots, is_folder, job_id
@@ -116,7 +116,7 @@ def _is_refusal(error: BaseException) -> bool:
         return error.__cause__ is None or _is_refusal(error.__cause__)
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (400, 401, 403, 404)
-    return isinstance(error, HFValidationError)
+    return isinstance(error, HFValidationError | OfflineModeIsEnabled)
 
 
 def _base_name(adapter: ModelSource) -> str:

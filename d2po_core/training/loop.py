@@ -77,7 +77,7 @@ class Trainer:
         self._check_weights(last)
         return metrics
 
-    def _update(self, step: int) -> Figures:
+    def _update(self, step: int) -> dict[str, Any]:
         started = time.perf_counter()
         indices = self.schedule.batch(step).tolist()
         examples = [self.data.corpus[index].cut(self.data.training_needs[index]) for index in indices]

@@ -12,9 +12,11 @@ from d2po_core.evaluation.statistics import wilson_interval
 from d2po_core.host import LocalHost
 from d2po_core.models.loading import load_encoder, load_model
 from tests.support.judge_server import JUDGE_KEY
-from tests.support.tiny import example_rows, pair
+from tests.support.tiny import pair
 
-SHORT_IS_BETTER = [to_record(row, 1)[1] for row in example_rows(20)]
+SHORT_IS_BETTER = [
+    to_record(pair(f"Is {number} {'very ' * number}odd?", "Short.", "Wordier."), 1)[1] for number in range(20)
+]
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ class Deployment:
         """In the embedded deployment, the worker is the whole service."""
         command = ("serve", "--port", str(self.port), "--data-dir", "data") if self.embedded else ("worker",)
         process = self._spawn(*command, **settings)
-        wait_for(lambda: self.http.get("/readyz").is_success, "the API", ignoring=[httpx.TransportError])
+        wait_for(lambda: self.http.get("/readyz").is_success, "the API", 40, ignoring=[httpx.TransportError])
         return process
 
     def command(self, *arguments, **settings):

@@ -107,7 +107,6 @@ def seaweedfs():
         "AWS_SECRET_ACCESS_KEY": "dummysecret",
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['S3_PORT']}",
         "AWS_REGION": "us-east-1",
-        "AWS_ALLOW_HTTP": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     with ExitStack() as stack:

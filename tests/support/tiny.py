@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from d2po.demo import EXAMPLES
 from d2po_core.models.sources import ModelSource
 
-EXAMPLE_DATA = EXAMPLES / "short-answers.jsonl"
+EXAMPLE_DATA = EXAMPLES / "house-style.jsonl"
 VOCABULARY = 600
 WINDOW = 8
 CHATML = (

@@ -1,6 +1,7 @@
 """Trains, publishes the model, and hands each evaluation to a job of its own."""
 
 import json
+import os
 from importlib.metadata import version
 from typing import Any
 
@@ -19,6 +20,8 @@ RUN_RECORD = "d2po_run.json"
 def run(host: JobHost) -> Outcome | None:
     spec = TrainSpec.model_validate(host.job.spec)
     ranks = Ranks.join()
+    if os.environ.get("CUDA_VISIBLE_DEVICES") and ranks.device.type != "cuda":
+        host.event("warning", "The job was given GPUs that the worker's PyTorch cannot use, so it trains on the CPU.")
     host.progress("fetching")
     finder = model_finder(host)
     datasets = [host.dataset(name) for name in (spec.dataset, spec.validation_dataset) if name]
@@ -43,7 +46,7 @@ def run(host: JobHost) -> Outcome | None:
     # An evaluation takes one device of the kind that trained, and leaves the rest to other jobs.
     resources = spec.resources.model_dump() | {"nodes": 1, "gpus": 0 if spec.resources.gpus == 0 else None}
     children = [{"kind": Kind.EVALUATE.value, "resources": resources, **each.model_dump()} for each in spec.evaluations]
-    result = trained.result | {"base_model": record["base_model"], "evaluations": []}
+    result: dict[str, Any] = trained.result | {"base_model": record["base_model"], "evaluations": []}
     return Outcome(ending="finished", result=result, artifacts=artifacts, children=children)
 
 

@@ -1,0 +1,63 @@
+"""A whole job, from POST to succeeded, against a whole TRL script that loads, trains and saves."""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+from sides import LEARNING_RATE, as_trl_rows
+from versus_trl import TRL_SETTINGS, common_settings, find_model
+from workloads import MAX_LENGTH, MODEL, run_side, write_pairs
+
+from d2po import Client
+from d2po.credentials import new_key
+from d2po.services import embedded_service
+from d2po_core.models.loading import load_encoder
+
+
+def time_job(model: str, pairs: Path, batch_size: int, precision: str) -> float:
+    """On a new service, so that its reference cache is empty."""
+    upload = pairs.with_suffix(".json")
+    upload.write_text(json.dumps(as_trl_rows(pairs)))
+    training = {
+        "batch_size": batch_size,
+        "learning_rate": LEARNING_RATE,
+        "max_length": MAX_LENGTH,
+        "precision": precision,
+        "validation_fraction": 0,
+    }
+    key = new_key()
+    with embedded_service(pairs.with_name("service"), 0, key) as url, Client(url, key) as client:
+        started = time.perf_counter()
+        dataset = client.upload(upload, wait=False)
+        job = client.wait(client.submit({"model": model, "dataset": dataset.id, "training": training}).id)
+        seconds = time.perf_counter() - started
+    assert job.status == "succeeded", job.error
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--pairs", type=int, default=64)
+    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--trl", choices=TRL_SETTINGS, default="batch-1")
+    options = parser.parse_args()
+
+    source = find_model(options.model)
+    with tempfile.TemporaryDirectory() as folder:
+        pairs = write_pairs(options.data, "natural", options.pairs, load_encoder(source), Path(folder, "pairs"))
+        common = common_settings(source, pairs, options.batch_size, lora=False)
+        ours = time_job(options.model, pairs, options.batch_size, common["precision"])
+        print(f"d2po {ours:.1f} s", flush=True)
+        started = time.perf_counter()
+        figures = run_side(common | {"side": "trl", "setting": TRL_SETTINGS[options.trl]})
+        theirs = time.perf_counter() - started
+    assert "error" not in figures, figures
+    print(f"TRL {theirs:.1f} s, of which training {figures['seconds']:.1f} s\nratio {theirs / ours:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from d2po import Client
+from d2po.display import printable
+from tests.support.deployments import D2PO, clean_environment
+from tests.support.servers import free_port
+from tests.support.tiny import EXAMPLE_DATA
+
+embedded = pytest.mark.parametrize("service", ["embedded"], indirect=True)
+
+
+def result_of(service, *arguments, exit_code=0):
+    finished = service.command(*arguments, "--json")
+    assert finished.returncode == exit_code, finished.stderr
+    return json.loads(finished.stdout)
+
+
+@embedded
+def test_upload_submit_watch_list_and_download(service, tiny):
+    dataset = result_of(service, "upload", EXAMPLE_DATA)
+    spec = service.folder / "spec.yaml"
+    spec.write_bytes(f"\ufeffmodel: {tiny.name}\r\ntraining:\r\n  learning_rate: 3e-3\r\n  max_steps: 3\r\n".encode())
+    job = result_of(service, "submit", spec, "--dataset", dataset["id"])
+    assert job["spec"]["training"]["learning_rate"] == 0.003
+    watched = service.command("watch", job["id"], TTY_COMPATIBLE="1", TERM="xterm")
+    assert (watched.returncode, "━" in watched.stderr, "Held-out preference accuracy" in watched.stdout) == (
+        0,
+        True,
+        True,
+    )
+    assert result_of(service, "watch", job["id"])["status"] == "succeeded"
+    assert result_of(service, "list", "--limit", "1")[0]["id"] == job["id"]
+    assert job["id"] in service.command("list").stdout
+    assert "Phase: training." in service.command("logs", job["id"]).stdout
+    folder = Path(result_of(service, "download", job["id"], "model")["path"])
+    assert (folder / "model.safetensors").exists()
+    again = service.command("download", job["id"], "model")
+    assert (again.returncode, "not empty" in again.stderr) == (2, True)
+
+
+@embedded
+def test_exit_codes_tell_failure_refusal_and_no_answer_apart(service, spec_for):
+    spec = service.folder / "spec.json"
+    spec.write_text(json.dumps(spec_for(service) | {"resources": {"pool": "nowhere"}}, indent="\t"))
+    job_id = service.command("submit", spec).stdout.strip()
+    assert result_of(service, "cancel", job_id)["status"] == "cancelled"
+    assert result_of(service, "watch", job_id, exit_code=1)["status"] == "cancelled"
+    assert result_of(service, "upload", spec, exit_code=1)["status"] == "invalid"
+    for content, message in (
+        ('{"model": "m", "dataset": "d", "gama": 1}', "gama: Unknown field"),
+        ('{\n"a"', "line 2"),
+    ):
+        spec.write_text(content)
+        refused = service.command("submit", spec)
+        assert (refused.returncode, message in refused.stderr) == (2, True)
+    assert service.command("list", D2PO_URL=f"http://127.0.0.1:{free_port()}").returncode == 3
+
+
+def test_serve_makes_a_private_key_that_only_local_commands_use(tmp_path, monkeypatch):
+    environment = clean_environment() | {"XDG_CONFIG_HOME": str(tmp_path)}
+    command = [D2PO, "serve", "--port", "0", "--data-dir", tmp_path / "data"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+            assert subprocess.run([D2PO, "list"], env=environment | {"D2PO_URL": url}).returncode == 0
+            assert (
+                "Another d2po service"
+                in subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+            )
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "d2po" / "api-key", tmp_path / "data")] == [0, 0]
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.delenv("D2PO_API_KEY", raising=False)
+    assert ["Authorization" in Client(each)._http.headers for each in (url, "http://example.invalid")] == [True, False]
+
+
+@embedded
+def test_the_api_has_no_open_mode_and_names_missing_settings(service):
+    assert "D2PO_DATABASE_URL" in service.command("worker").stderr
+    urls = {"D2PO_DATABASE_URL": "sqlite:///other.db", "D2PO_BROKER_URL": "memory://", "D2PO_STORAGE_URL": "memory:///"}
+    assert "d2po migrate" in service.command("api", **urls).stderr
+    assert service.command("migrate", **urls).returncode == 0
+    assert service.command("worker", "--check", **urls).returncode == 1
+    assert (
+        service.command("worker", "--check", **urls | {"D2PO_DATABASE_URL": "sqlite:///data/d2po.db"}).returncode == 0
+    )
+    assert "no open mode" in service.command("api", **urls, D2PO_API_KEY=" ").stderr
+
+
+def test_a_models_text_cannot_steer_the_terminal():
+    assert printable("\x1b[2Jé\n") == "\\u001b[2Jé\n"
