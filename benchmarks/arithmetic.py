@@ -16,13 +16,15 @@ def update_operations(source: ModelSource, data: PreparedData, token_budget: int
     config = model.config
     head = config.vocab_size * config.hidden_size
     body = sum(weight.numel() for weight in model.base_model.layers.parameters() if weight.ndim > 1)
+    last_mlp = 3 * config.hidden_size * config.intermediate_size
     attention = 2 * config.num_hidden_layers * config.num_attention_heads * config.head_dim
     products = scores = 0.0
     for step in range(1, data.schedule.steps + 1):
         examples = [data.corpus[index].cut(data.training_needs[index]) for index in data.schedule.batch(step)]
         for batch in micro_batches([example.size for example in examples], token_budget, 1)[0]:
             row = pack([examples[index] for index in batch], torch.device("cpu"))
-            products += body * len(row.tokens) + head * len(row.targets)
+            unscored = len(row.tokens) - len(row.scored_index.unique())
+            products += body * len(row.tokens) - last_mlp * unscored + head * len(row.targets)
             scores += attention * int((row.positions + 1).sum())
     return 2 * ((2 if lora else 3) * products + 3 * scores)
 

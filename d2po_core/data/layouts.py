@@ -43,12 +43,10 @@ def _trl_conversations(row: dict[str, Any]) -> list[list[Message]]:
     given = row.get("prompt")
     prompt = [{"role": "user", "content": given}] if isinstance(given, str) else _messages(given or [], "prompt")
     sides = [_messages(row[side], side) for side in _SIDES]
-    # A side that opens with a question may hold the whole conversation, which `prompt` then only repeats.
-    whole = [
-        side and side[0]["role"] != "assistant" and (isinstance(given, str) or side[: len(prompt)] == prompt)
-        for side in sides
-    ]
-    return [side if is_whole else prompt + side for side, is_whole in zip(sides, whole, strict=True)]
+    # Sides that open with a question may hold the whole conversation, which `prompt` then only repeats.
+    repeated = all(side[: len(prompt)] == prompt for side in sides)
+    opens_with_question = all(side and side[0]["role"] != "assistant" for side in sides)
+    return sides if opens_with_question and (repeated or isinstance(given, str)) else [prompt + side for side in sides]
 
 
 def _sharegpt_conversations(row: dict[str, Any]) -> list[list[Message]]:

@@ -78,7 +78,10 @@ class Engine:
     def _passes(self, examples: Sequence[Example]) -> Iterator[tuple[Tensor, dict[int, Scores]]]:
         """This rank's forward passes. All ranks make equally many, because each pass gathers weights from all."""
         self.scorer.recompute = self.plan.recompute
-        shares = micro_batches([example.size for example in examples], self.plan.token_budget, self.ranks.count)
+        budget = (
+            0 if self.plan.path == "plain" else self.plan.token_budget
+        )  # the plain path calls the model once an example
+        shares = micro_batches([example.size for example in examples], budget, self.ranks.count)
         own = shares[self.ranks.rank]
         for turn in range(max(map(len, shares))):
             indices = own[turn] if turn < len(own) else []

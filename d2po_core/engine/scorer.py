@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from d2po_core.data.example import Example, Tokens
+from d2po_core.data.example import Example
 from d2po_core.engine.attention import IMPLEMENTATION, Kernel, PackedAttention
 from d2po_core.engine.head import LogitShaping, score_targets, widened
 from d2po_core.engine.norms import set_fast_norms
@@ -27,10 +27,10 @@ def decoder_layers(model: Model) -> list[nn.Module]:
 
 
 def last_logits(model: Model, tokens: Tensor, count: int) -> Tensor:
-    """The model's own forward pass on one sequence. Shape: (count, vocabulary)."""
+    """The model's own forward pass. (sequences, tokens) to (sequences, count, vocabulary)."""
     options = {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
-    logits: Tensor = model(input_ids=tokens[None], use_cache=False, **options).logits
-    return logits[0, -count:]
+    logits: Tensor = model(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False, **options).logits
+    return logits[:, -count:]
 
 
 class Scorer(nn.Module):
@@ -48,8 +48,12 @@ class Scorer(nn.Module):
         self._shaping = LogitShaping.of(model.config.get_text_config())
         self.use(path)
         # transformers' own checkpointing works only in training mode, which would turn dropout on.
-        for layer in decoder_layers(model):
+        layers = decoder_layers(model)
+        for layer in layers:
             layer.forward = partial(self._recomputable, layer.forward)
+        last: Any = getattr(layers[-1], "mlp", None) if layers else None
+        if hasattr(last, "down_proj"):
+            last.forward = partial(self._where_scored, last.forward)
 
     def use(self, path: AttentionPath) -> None:
         self.path = path
@@ -58,8 +62,9 @@ class Scorer(nn.Module):
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
         if self.path == "plain":
-            return torch.cat([self._plain(each.prompt, response) for each in examples for response in each.responses])
+            return torch.cat([self._plain(example) for example in examples])
         row = pack(examples, self.device)
+        self._scored_places = row.scored_index.unique()
         hidden = self.model.base_model(
             input_ids=row.tokens[None],
             position_ids=row.positions[None],
@@ -70,10 +75,21 @@ class Scorer(nn.Module):
         head = self.model.get_output_embeddings()
         return score_targets(head, self._shaping, scored, row.targets, recompute=self.recompute)
 
-    def _plain(self, prompt: Tokens, response: Tokens) -> Tensor:
-        tokens = torch.from_numpy(np.concatenate([prompt, response], dtype=np.int64)).to(self.device)
-        logits = last_logits(self.model, tokens[:-1], len(response))
-        return -cross_entropy(widened(logits), tokens[len(prompt) :], reduction="none")
+    def _plain(self, example: Example) -> Tensor:
+        """Each response behind its own copy of the prompt. The padding is on the right, where nothing sees it."""
+        width = max(example.lengths)
+        rows = [np.pad(np.concatenate([example.prompt, each]), (0, width - len(each))) for each in example.responses]
+        tokens = torch.from_numpy(np.stack(rows)).long().to(self.device)
+        logits = widened(last_logits(self.model, tokens[:, :-1], width))
+        scores = -cross_entropy(logits.flatten(0, 1), tokens[:, -width:].flatten(), reduction="none")
+        return torch.cat([row[:length] for row, length in zip(scores.split(width), example.lengths, strict=True)])
+
+    def _where_scored(self, feed_forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+        """No later layer attends to the last one's output, so only scored tokens need it."""
+        if self.path == "plain":
+            return feed_forward(hidden)
+        needed = feed_forward(hidden.index_select(1, self._scored_places))
+        return needed.new_zeros(hidden.shape).index_copy_(1, self._scored_places, needed)
 
     def _recomputable(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.recompute and torch.is_grad_enabled():

@@ -30,8 +30,8 @@ class LocalJudge:
         tokens = self.encoder.prompt_tokens(record)
         if len(tokens) > (context_length(self.model.config) or len(tokens)):
             return Verdict(None, f"The comparison has {len(tokens)} tokens, more than the judge's context.")
-        logits = last_logits(self.model, torch.tensor(tokens, dtype=torch.long, device=self.model.device), 1)
-        first = logits[0, self._letters].float().softmax(0)[0].item()
+        logits = last_logits(self.model, torch.tensor(tokens, dtype=torch.long, device=self.model.device)[None], 1)
+        first = logits[0, 0, self._letters].float().softmax(0)[0].item()
         if not 0 <= first <= 1:
             return Verdict(None, "The judge's scores are not finite.")
         reason = f"The judge gives A a probability of {first:.3f} against B."
