@@ -105,6 +105,9 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--trl", nargs="+", default=["batch-1", "batch-2", "batch-4"])
+    parser.add_argument(
+        "--peak", type=float, default=989, help="the card's dense bf16 TFLOP/s; an H100 SXM's by default"
+    )
     options = parser.parse_args()
     for shape in options.shapes:
         with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +118,8 @@ def main() -> None:
             common = common_settings(source, write_pairs(options.pairs, Path(folder, "pairs")), 64, lora=shape == "8b")
             medians = compare(common, list(OBJECTIVES), options.trl, options.rounds)
         assert set(OBJECTIVES) <= set(medians), "a d2po run failed"
-        print(f"{shape}: an update reaches {medians['d2po']['update_rate'] / 1e12:.3g} TFLOP/s")
+        rate = medians["d2po"]["update_rate"] / 1e12
+        print(f"{shape}: an update reaches {rate:.3g} TFLOP/s, {rate / options.peak:.1%} of the peak")
 
 
 if __name__ == "__main__":

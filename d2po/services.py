@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import threading
@@ -13,6 +14,8 @@ import uvicorn
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
+from sqlalchemy import URL
+from sqlalchemy.exc import ArgumentError, OperationalError
 
 from api.app import create_app
 from d2po.failures import CommandError, ExitCode
@@ -23,6 +26,16 @@ from d2po_store.store import Store
 from workers.service import WorkerService
 
 _OPEN_STREAMS_SECONDS = 5
+
+
+@contextmanager
+def _explaining_the_database() -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError:
+        raise CommandError("D2PO_DATABASE_URL must be postgresql://… or sqlite:///…") from None
+    except OperationalError as error:
+        raise CommandError(f"The database does not answer: {error.orig}", ExitCode.UNREACHABLE) from None
 
 
 def open_store() -> Store:
@@ -36,6 +49,7 @@ def open_store() -> Store:
     return Store(settings)
 
 
+@_explaining_the_database()
 def migrate() -> None:
     if not (url := os.environ.get("D2PO_DATABASE_URL")):
         raise CommandError("Set D2PO_DATABASE_URL.")
@@ -58,6 +72,7 @@ def run_worker() -> None:
     worker.run()
 
 
+@_explaining_the_database()
 def check_worker() -> None:
     with open_store().read() as session:
         hosts = {worker.id.rpartition("-")[0] for worker in session.scalars(live_workers(session))}
@@ -79,17 +94,18 @@ def embedded_service(data_dir: Path, port: int, api_key: str) -> Iterator[str]:
     """Yield the URL. On leaving, running jobs checkpoint; they go on when the service next starts."""
     data_dir = data_dir.expanduser().absolute()
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (data_dir / "scratch").mkdir(exist_ok=True)
     try:
         lock = FileLock(data_dir / "lock").acquire(blocking=False)
     except Timeout:
         raise CommandError(f"Another d2po service is using {data_dir}.") from None
     # Through the environment, which the jobs' processes inherit.
-    os.environ["D2PO_DATABASE_URL"] = f"sqlite:///{data_dir / 'd2po.db'}"
-    os.environ["D2PO_BROKER_URL"] = f"sqla+sqlite:///{data_dir / 'broker.db'}"
+    os.environ["D2PO_DATABASE_URL"] = str(URL.create("sqlite", database=str(data_dir / "d2po.db")))
+    os.environ["D2PO_BROKER_URL"] = f"sqla+{URL.create('sqlite', database=str(data_dir / 'broker.db'))}"
     os.environ["D2PO_STORAGE_URL"] = (data_dir / "objects").as_uri()
     os.environ.setdefault("D2PO_SCRATCH_DIR", str(data_dir / "scratch"))
     with lock, _listen("127.0.0.1", port) as listener:
+        shutil.rmtree(data_dir / "scratch", ignore_errors=True)  # what a power cut left behind
+        (data_dir / "scratch").mkdir(exist_ok=True)
         migrate()
         store = open_store()
         store.wakeups.ping()  # makes the broker's tables before two threads race to
@@ -107,6 +123,7 @@ def embedded_service(data_dir: Path, port: int, api_key: str) -> Iterator[str]:
             serving.join()
 
 
+@_explaining_the_database()
 def _migrated_store() -> Store:
     store = open_store()
     if not schema.is_current(store.engine):

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError
 from sqlalchemy.orm import Session
 
 from d2po_store.tables import utc_now
@@ -13,6 +14,8 @@ _LEDGER_LOCK = int.from_bytes(b"d2po")
 
 def connect(url: str, *, foreign_keys: bool = True) -> Engine:
     address = make_url(url)
+    if address.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
+        raise ArgumentError(f"{address.get_backend_name()} is not supported")
     if address.get_backend_name() != "sqlite":
         return create_engine(
             address.set(drivername="postgresql+psycopg"),

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from d2po_core.errors import ConflictError, NotFoundError, OutOfMemoryError
+from d2po_core.specs import Resources
 from d2po_store.database import storable
 from d2po_store.tables import DependencyRow, EventRow, JobRow, new_id, utc_now
 from d2po_store.views import Kind, Queue, Status
@@ -62,6 +63,7 @@ def submit(
         status=Status.WAITING,
         queue=Queue.LIGHT if kind == Kind.CHECK_DATASET else Queue.MAIN,
         turn=parent.turn if parent else job_id,
+        resources=Resources(**spec.get("resources", {})).model_dump_json(),
         parent_id=parent and parent.id,
         model_versions=parent.model_versions if parent else {},
         spec=spec,

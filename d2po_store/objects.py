@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import IO, Any, TypedDict, cast
+from typing import IO, Any, TypedDict
 from urllib.parse import unquote, urlsplit
 
 import obstore
@@ -26,16 +26,18 @@ class Objects:
     def __init__(self, url: str) -> None:
         self._root = Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
         self._store: ObjectStore
+        self._impatient: ObjectStore
         if self._root:
-            self._store = LocalStore(self._root, mkdir=True, automatic_cleanup=True)
-        else:
-            # The library's own timeout covers a whole download, however large.
-            patience = {"timeout": timedelta(hours=12), "read_timeout": timedelta(seconds=120)}
-            # Plain HTTP is used only if the operator's endpoint says so.
-            self._store = from_url(url, client_options=cast(Any, patience | {"allow_http": True}))
+            self._store = self._impatient = LocalStore(self._root, mkdir=True, automatic_cleanup=True)
+            return
+        # Plain HTTP is used only if the operator's endpoint says so. `timeout` covers a whole download, however large.
+        options: Any = {"allow_http": True, "timeout": timedelta(hours=12), "read_timeout": timedelta(seconds=120)}
+        self._store = from_url(url, client_options=options)
+        options = options | {"timeout": timedelta(seconds=3)}
+        self._impatient = from_url(url, client_options=options, retry_config={"max_retries": 0})
 
     def ping(self) -> None:
-        self._store.list_with_delimiter("ping")
+        self._impatient.list_with_delimiter("ping")
 
     def put(self, key: str, content: Path | IO[bytes] | bytes) -> None:
         self._store.put(key, content, chunk_size=_PART_BYTES, max_concurrency=4)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Select, delete, exists, select
+from sqlalchemy import Select, delete, exists, func, select
 from sqlalchemy.orm import Session
 
 from d2po_core.specs import Resources
@@ -14,11 +14,11 @@ from d2po_store.ledger import Outcome
 from d2po_store.placement import Place, Request, place
 from d2po_store.store import Store
 from d2po_store.tables import JobRow, SeatRow, WorkerRow
-from d2po_store.views import Queue, Status, Worker
+from d2po_store.views import Status, Worker
 
 SeatKey = tuple[str, int, int]
 """Job, attempt and node."""
-_QUEUE_HORIZON = 500
+_QUEUE_HORIZON = 100
 
 
 def key_of(seat: SeatRow) -> SeatKey:
@@ -54,8 +54,10 @@ class Seats:
             # Small machines first, to keep the large ones free for the jobs that need them.
             workers.sort(key=lambda worker: (len(worker.gpus), worker.id != preferred_worker, worker.id))
             held = [Place(seat.worker_id, tuple(seat.gpus), seat.slot) for seat in session.scalars(select(SeatRow))]
-            jobs = {job.id: job for queue in Queue for job in self._queued(session, queue)}
-            requests = [Request(job.id, job.queue, Resources(**job.spec.get("resources", {}))) for job in jobs.values()]
+            jobs = {job.id: job for job in self._queued(session)}
+            requests = [
+                Request(job.id, job.queue, Resources.model_validate_json(job.resources)) for job in jobs.values()
+            ]
             for request, places in place(requests, workers, set().union(*(each.devices for each in held))):
                 if isinstance(places, str):
                     jobs[request.job_id].waiting_for = places
@@ -112,9 +114,12 @@ class Seats:
         return database_time(session) + timedelta(seconds=self.store.settings.lease_seconds)
 
     @staticmethod
-    def _queued(session: Session, queue: Queue) -> Sequence[JobRow]:
-        queued = select(JobRow).where(JobRow.status == Status.QUEUED, JobRow.queue == queue)
-        return session.scalars(queued.order_by(JobRow.turn, JobRow.id).limit(_QUEUE_HORIZON)).all()
+    def _queued(session: Session) -> Sequence[JobRow]:
+        """The first few of each sort of request, so that no number of jobs that cannot start hides one that can."""
+        place_in_line = func.row_number().over(partition_by=(JobRow.queue, JobRow.resources), order_by=JobRow.turn)
+        line = select(JobRow.id, place_in_line.label("place")).where(JobRow.status == Status.QUEUED).subquery()
+        heads = select(JobRow).join(line, line.c.id == JobRow.id).where(line.c.place <= _QUEUE_HORIZON)
+        return session.scalars(heads.order_by(JobRow.turn, JobRow.id)).all()
 
     @staticmethod
     def _unstarted(session: Session, worker_id: str) -> Sequence[SeatRow]:

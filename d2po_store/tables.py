@@ -71,6 +71,8 @@ class JobRow(Table):
     queue: Mapped[Queue]
     turn: Mapped[str]
     """Orders the queue: the job's own id, or for a child its parent's turn."""
+    resources: Mapped[str]
+    """The spec's, as JSON text that the database can group by."""
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     spec: Mapped[dict[str, Any]]

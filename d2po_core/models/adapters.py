@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 
 from d2po_core.errors import InvalidSpecError
-from d2po_core.models.export import on_disk
+from d2po_core.models.export import on_disk, save_model
 from d2po_core.models.loading import Model, load_model
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import Lora
@@ -71,13 +72,11 @@ def merge(adapter: Path, base: ModelSource, folder: Path, dtype: torch.dtype = t
         for parameter in model.parameters():
             if parameter.dtype != dtype:
                 parameter.data = on_disk(parameter.data, dtype, Path(spill))
-        model.save_pretrained(folder, max_shard_size="4GB")
+        save_model(model, folder)
 
 
 def as_whole_model(source: ModelSource, scratch: Path) -> ModelSource:
     """`source` itself, or for an adapter a merged copy. The ranks of a node share the copy."""
-    from filelock import FileLock
-
     if not source.base:
         return source
     base = as_whole_model(source.base, scratch)

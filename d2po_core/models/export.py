@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
+from transformers import GenerationConfig
 
 from d2po_core.models.loading import Model
 from d2po_core.models.sources import ADAPTER_CONFIG, ModelSource
@@ -20,12 +21,20 @@ def on_disk(tensor: Tensor, dtype: torch.dtype, folder: Path) -> Tensor:
     return torch.from_file(str(path), True, tensor.numel(), dtype=dtype).view(tensor.shape).copy_(tensor)
 
 
+def save_model(model: Model, folder: Path, state: dict[str, Tensor] | None = None) -> None:
+    # transformers loads decoding defaults that it then refuses to save, such as a temperature without sampling.
+    decoding, model.generation_config = model.generation_config, GenerationConfig()
+    model.save_pretrained(folder, state_dict=state, max_shard_size="4GB")
+    model.generation_config = decoding
+    decoding.to_json_file(folder / "generation_config.json")
+
+
 def export_weights(model: Model, folder: Path, dtype: torch.dtype, *, write: bool) -> None:
     """Every rank calls this to hand over its shards; one of them writes."""
     with tempfile.TemporaryDirectory(dir=folder.parent) as spill:
         state = _gather(model.state_dict(keep_vars=True), model, dtype, Path(spill), write)
         if write:
-            model.save_pretrained(folder, state_dict=state, max_shard_size="4GB")
+            save_model(model, folder, state)
             _amend(folder / "config.json", dtype=str(dtype).removeprefix("torch."))
 
 

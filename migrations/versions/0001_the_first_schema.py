@@ -15,6 +15,7 @@ def upgrade() -> None:
         sa.Column("status", sa.String(32), nullable=False),
         sa.Column("queue", sa.String(32), nullable=False),
         sa.Column("turn", sa.Text(), nullable=False),
+        sa.Column("resources", sa.Text(), nullable=False),
         sa.Column("parent_id", sa.Text(), nullable=True),
         sa.Column("idempotency_key", sa.Text(), nullable=True),
         sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),

@@ -169,3 +169,28 @@ def test_the_default_cut_moves_the_gradient_by_about_its_tolerance(tiny):
     engine_loss(exact, exact, examples, D2PO(tail_tolerance=0))
     engine_loss(cut, cut, examples, D2PO())
     assert 0 < (gradient(cut.scorer) - gradient(exact.scorer)).norm() < 0.02 * gradient(exact.scorer).norm()
+
+
+def test_a_pairs_scores_do_not_move_with_its_neighbours(tiny):
+    engine, examples = engine_for(tiny), make_examples()
+    for example, together in zip(examples, engine.score(examples), strict=True):
+        torch.testing.assert_close(engine.score([example])[0], together, rtol=0, atol=1e-9)
+
+
+def test_the_variable_length_kernel_is_given_the_right_sequences_and_window(tmp_path, monkeypatch):
+    """The kernel itself needs CUDA, so its documented meaning stands in for it."""
+
+    def stand_in(query, key, value, query_bounds, key_bounds, _, __, *, scale, window_size):
+        outputs = []
+        for number in range(len(query_bounds) - 1):
+            queries, keys = (slice(*bounds[number : number + 2].tolist()) for bounds in (query_bounds, key_bounds))
+            q, k, v = (part.transpose(0, 1) for part in (query[queries], key[keys], value[keys]))
+            behind = torch.arange(k.shape[1] - q.shape[1], k.shape[1])[:, None] - torch.arange(k.shape[1])
+            visible = (behind >= -window_size[1]) & ((behind <= window_size[0]) | (window_size[0] < 0))
+            outputs.append(
+                torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=scale).transpose(0, 1)
+            )
+        return torch.cat(outputs)
+
+    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", stand_in)
+    assert_matches_plain(make_model(tmp_path, "qwen3"), None, D2PO(beta=0.02, tail_tolerance=0), path="varlen")

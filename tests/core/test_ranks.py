@@ -78,7 +78,9 @@ def test_two_ranks_give_the_losses_and_weights_of_one(two, name):
     alone = two.train(**two.sources.get(name, {}), **SETTINGS[name])
     tolerance = 0.03 if name == "bf16" else 1e-4
     assert figures(steps_of(two, name)) == pytest.approx(figures(list(two.host.steps.values())), rel=tolerance)
-    torch.testing.assert_close(weights(two.folder / name / "model"), weights(alone.folder), rtol=tolerance / 3, atol=tolerance / 5)
+    torch.testing.assert_close(
+        weights(two.folder / name / "model"), weights(alone.folder), rtol=tolerance / 3, atol=tolerance / 5
+    )
 
 
 def test_a_resume_on_the_same_ranks_is_identical(two):

@@ -68,6 +68,8 @@ def test_updates_equal_a_plain_adamw_loop(lab, tiny):
             group["lr"] = rate
         optimizer.step()
         optimizer.zero_grad()
+    held_out = d2po_loss(policy, frozen, [trained.data.corpus[index] for index in trained.data.held_out], 0.98, 0.1)
+    assert trained.result["held_out"]["after"]["loss"] == pytest.approx(held_out.item(), rel=1e-4)
     for name, value in weights(trained.folder).items():
         torch.testing.assert_close(value.double(), policy.get_parameter(name).detach(), atol=2e-6, rtol=0)
 
@@ -227,7 +229,8 @@ def test_bf16_keeps_small_updates_in_fp32_master_weights(lab, tmp_path):
             model=source, precision=precision, export_precision="fp32", learning_rate=5e-7, max_steps=20
         )
         changes.append(torch.cat([(value - start[name]).flatten() for name, value in weights(trained.folder).items()]))
-    assert lab.losses[0] == pytest.approx(LN2, abs=0.01)
+    first = lab.host.steps[1]
+    assert [first["loss"], first["reward_chosen"], first["reward_rejected"]] == pytest.approx([LN2, 0, 0], abs=0.01)
     assert (changes[1] - changes[0]).norm() < 0.2 * changes[0].norm()
 
 
@@ -270,3 +273,10 @@ def test_a_model_with_missing_weights_is_refused(lab, tmp_path):
     save_file(partial, source.folder / "model.safetensors")
     with pytest.raises(UnsupportedModelError, match="lacks 3 weights"):
         lab.train(model=source)
+
+
+def test_decoding_defaults_that_transformers_refuses_to_save_are_exported_as_they_were(lab, tmp_path):
+    source = make_model(tmp_path / "model")
+    (source.folder / "generation_config.json").write_text('{"temperature": 0.6, "do_sample": false}')
+    for lora in (None, {"merge": True}):
+        assert load_plain(lab.train(model=source, lora=lora, max_steps=1).folder).generation_config.temperature == 0.6

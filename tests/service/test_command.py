@@ -63,7 +63,7 @@ def test_exit_codes_tell_failure_refusal_and_no_answer_apart(service, spec_for):
 
 def test_serve_makes_a_private_key_that_only_local_commands_use(tmp_path, monkeypatch):
     environment = clean_environment() | {"XDG_CONFIG_HOME": str(tmp_path)}
-    command = [D2PO, "serve", "--port", "0", "--data-dir", tmp_path / "data"]
+    command = [D2PO, "serve", "--port", "0", "--data-dir", tmp_path / "my data 100%?"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
@@ -75,7 +75,11 @@ def test_serve_makes_a_private_key_that_only_local_commands_use(tmp_path, monkey
         finally:
             server.terminate()
     assert server.returncode == 0
-    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "d2po" / "api-key", tmp_path / "data")] == [0, 0]
+    assert {"d2po.db", "broker.db", "objects"} <= {path.name for path in (tmp_path / "my data 100%?").iterdir()}
+    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "d2po" / "api-key", tmp_path / "my data 100%?")] == [
+        0,
+        0,
+    ]
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.delenv("D2PO_API_KEY", raising=False)
     assert ["Authorization" in Client(each)._http.headers for each in (url, "http://example.invalid")] == [True, False]
@@ -85,6 +89,8 @@ def test_serve_makes_a_private_key_that_only_local_commands_use(tmp_path, monkey
 def test_the_api_has_no_open_mode_and_names_missing_settings(service):
     assert "D2PO_DATABASE_URL" in service.command("worker").stderr
     urls = {"D2PO_DATABASE_URL": "sqlite:///other.db", "D2PO_BROKER_URL": "memory://", "D2PO_STORAGE_URL": "memory:///"}
+    assert "must be postgresql" in service.command("migrate", D2PO_DATABASE_URL="mysql://127.0.0.1/d2po").stderr
+    assert service.command("migrate", D2PO_DATABASE_URL=f"postgresql://127.0.0.1:{free_port()}/d2po").returncode == 3
     assert "d2po migrate" in service.command("api", **urls).stderr
     assert service.command("migrate", **urls).returncode == 0
     assert service.command("worker", "--check", **urls).returncode == 1

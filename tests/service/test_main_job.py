@@ -2,6 +2,7 @@ import json
 import math
 
 import pytest
+from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
 from tests.support.judge_server import JUDGE_KEY
@@ -66,10 +67,11 @@ def test_real_chat_data_trains(service, spec_for, real_data):
 
 
 @pytest.mark.parametrize("service", ["production"], indirect=True)
-def test_a_job_continues_an_earlier_jobs_adapter_whose_evaluation_failed(service, spec_for):
+def test_a_job_continues_an_earlier_jobs_adapter_whose_evaluation_failed(service, spec_for, tmp_path):
     client, spec = service.client, spec_for(service, lora={"rank": 4}, max_steps=3)
     first = client.submit(spec | {"evaluations": [{"judge": {"server": "broken"}, "max_new_tokens": 2}]})
-    second = client.submit(spec | {"model": f"job:{first.id}"})
+    evaluations = [{"judge": {"server": "likes-short"}, "max_new_tokens": 2}]
+    second = client.submit(spec | {"model": f"job:{first.id}", "evaluations": evaluations})
     assert second.status == "waiting"
     second, first = client.wait(second.id, timeout=300), client.job(first.id)
     assert (first.status, first.error.code, first.has_model) == ("failed", "evaluation_failed", True)
@@ -78,6 +80,12 @@ def test_a_job_continues_an_earlier_jobs_adapter_whose_evaluation_failed(service
     before, after = second.result["held_out"]["before"], first.result["held_out"]["after"]
     assert before["logp_chosen"] == pytest.approx(after["logp_chosen"], abs=1e-5)
     assert next(client.metrics(second.id)).loss == pytest.approx(math.log(2), abs=1e-4)
+
+    folder = client.download(second.id, tmp_path / "adapter")
+    model, tokenizer = AutoPeftModelForCausalLM.from_pretrained(folder).eval(), AutoTokenizer.from_pretrained(folder)
+    prompts = [comparison.prompt for comparison in client.comparisons(next(client.evaluations(second.id)).id)]
+    scores = mean_scores(model, tokenizer, [row for row in client.rows(service.dataset) if row.prompt in prompts])
+    assert scores[:, 0].mean().item() == pytest.approx(second.result["held_out"]["after"]["logp_chosen"], abs=1e-5)
 
 
 @pytest.mark.parametrize("service", ["embedded"], indirect=True)

@@ -6,13 +6,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select
 
-from d2po_core.errors import ConflictError
+from d2po_core.errors import ConflictError, NeedsSmallerPlan
 from d2po_store import ledger, schema
 from d2po_store.attempts import Attempt, Fenced
 from d2po_store.ledger import Outcome
 from d2po_store.seats import Seats, key_of
 from d2po_store.tables import LogRow, MetricsRow, SeatRow, Table
 from d2po_store.views import Gpu, Queue, Worker
+from workers.runner import outcome_of
 
 FINISHED = Outcome(ending="finished", result={"ok": True})
 CRASHED = Outcome(ending="crashed", message="Gone.")
@@ -193,3 +194,18 @@ def test_the_first_version_of_a_model_holds_and_any_text_can_be_logged(store):
     assert [attempt.pin_model("org/m", version) for version in "ab"] == ["a", "a"]
     attempt.add_logs(["nul \0 and half a pair \ud800"])
     assert attempt.read(lambda session: session.scalar(select(LogRow.line))) == "nul \ufffd and half a pair ?"
+
+
+def test_no_number_of_jobs_that_cannot_start_hides_one_that_can(store, monkeypatch):
+    monkeypatch.setattr("d2po_store.seats._QUEUE_HORIZON", 2)
+    for _ in range(3):
+        submit(store, gpus=8)
+    runnable = submit(store)
+    assert claim(store) == [(runnable, 1, 0)]
+
+
+def test_ranks_that_run_out_of_memory_restart_with_a_smaller_plan_and_no_crash(store):
+    job_id = submit(store)
+    Seats(store).release(claim(store)[0], outcome_of(NeedsSmallerPlan()))
+    queued = job(store, job_id)
+    assert (queued.status, queued.memory_failures, queued.crashes) == ("queued", 1, 0)
