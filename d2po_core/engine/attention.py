@@ -104,10 +104,10 @@ class PackedAttention:
         query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
         if softcap:
             scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
-            output: Tensor = widened(scores).softmax(-1).to(value.dtype) @ value
+            output = widened(scores).softmax(-1).to(value.dtype) @ value
         else:
             output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
-        return output.unflatten(2, (-1, group)).transpose(1, 2).flatten(0, 1)
+        return torch.unflatten(output, 2, (-1, group)).transpose(1, 2).flatten(0, 1)
 
     def _mask(self, query: Tensor, group: int, keys: int, window: int | None) -> Tensor:
         """The mask of a whole block is the right-hand end of one made for the longest sequence."""
