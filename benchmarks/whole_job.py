@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sides import LEARNING_RATE, as_trl_rows
 from versus_trl import TRL_SETTINGS, common_settings, find_model
-from workloads import MAX_LENGTH, MODEL, run_side, write_pairs
+from workloads import MAX_LENGTH, MODEL, SHAPES, run_side, write_pairs
 
 from d2po import Client
 from d2po.credentials import new_key
@@ -41,6 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--shape", choices=SHAPES, default="natural")
     parser.add_argument("--pairs", type=int, default=64)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--trl", choices=TRL_SETTINGS, default="batch-1")
@@ -48,7 +49,7 @@ def main() -> None:
 
     source = find_model(options.model)
     with tempfile.TemporaryDirectory() as folder:
-        pairs = write_pairs(options.data, "natural", options.pairs, load_encoder(source), Path(folder, "pairs"))
+        pairs = write_pairs(options.data, options.shape, options.pairs, load_encoder(source), Path(folder, "pairs"))
         common = common_settings(source, pairs, options.batch_size, lora=False)
         ours = time_job(options.model, pairs, options.batch_size, common["precision"])
         print(f"d2po {ours:.1f} s", flush=True)

@@ -207,6 +207,9 @@ def _client() -> Iterator["Client"]:
 
 
 def main() -> None:
+    # `python -m` and PYTHONPATH=. add the current directory, whose own `api` or `workers` would shadow ours.
+    if Path.cwd() != Path(__file__).resolve().parents[1]:
+        sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd()]
     try:
         app(prog_name="d2po")
     except CommandError as error:

@@ -106,7 +106,9 @@ class Supervisor:
         defaults |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
         fixed = {
             "CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus),
-            "PYTHONSAFEPATH": "1",  # a folder named `workers` in the current directory must not shadow ours
+            # The worker's own import path and no more, so that nothing in the current directory shadows our packages.
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "PYTHONSAFEPATH": "1",
             "PYTHONUNBUFFERED": "1",
             "PYTHONUTF8": "1",
         }

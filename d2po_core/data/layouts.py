@@ -70,6 +70,7 @@ def _message(turn: Any, name: str) -> Message:
         raise MalformedRow(f"'{name}' must be a message object")
     role_key, text_key, roles = ("from", "value", _SHAREGPT_ROLES) if "from" in turn else ("role", "content", _ROLES)
     role, text = turn.get(role_key), turn.get(text_key)
+    role = role.strip().lower() if isinstance(role, str) else role
     if not isinstance(role, str) or role not in roles:
         raise MalformedRow(f"'{name}.{role_key}' is {role!r:.40}; expected one of {', '.join(roles)}")
     if role == "function_call":

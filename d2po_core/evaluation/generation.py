@@ -24,8 +24,8 @@ class Answer:
 
 def generate_answers(
     model: Model, encoder: ChatEncoder, prompts: Sequence[Tokens], max_new_tokens: int
-) -> Iterator[tuple[int, Answer]]:
-    """Yield (index of the prompt, answer). Prompts of like length go together, the longest first."""
+) -> Iterator[dict[int, Answer]]:
+    """Yield each batch's answers by the index of their prompt. Prompts of like length go together."""
     declared = model.generation_config.eos_token_id
     candidates = [
         encoder.turn_end,
@@ -49,10 +49,12 @@ def generate_answers(
             size = len(batch) // 2
             continue
         del waiting[: len(batch)]
+        answers = {}
         for index, tokens in zip(batch, continuations, strict=True):
             length = next((place for place, token in enumerate(tokens) if token in stops), len(tokens))
             text = str(encoder.tokenizer.decode(tokens[:length], skip_special_tokens=True))
-            yield index, Answer(text.strip(), length, cut_off=length == len(tokens))
+            answers[index] = Answer(text.strip(), length, cut_off=length == len(tokens))
+        yield answers
 
 
 def _continue(model: Model, prompts: list[Tokens], max_new_tokens: int, padding: int) -> Any:

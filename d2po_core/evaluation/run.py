@@ -44,11 +44,9 @@ class Evaluator:
         self.reporter.progress("generating", done, total)
         encoder = load_encoder(source)
         tokens = [encoder.prompt_tokens(record) for record in prompts]
-        answers = {}
-        for index, answer in generate_answers(
-            self._load(source, self.precision), encoder, tokens, self.spec.max_new_tokens
-        ):
-            answers[index] = answer
+        answers: dict[int, Answer] = {}
+        for batch in generate_answers(self._load(source, self.precision), encoder, tokens, self.spec.max_new_tokens):
+            answers |= batch
             self.reporter.progress("generating", done + len(answers), total)
             if self.reporter.stop_requested():
                 raise Interrupted

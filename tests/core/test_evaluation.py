@@ -103,7 +103,7 @@ def test_batched_answers_are_each_prompts_own_greedy_answer(tiny):
             tokens.append(model(torch.tensor([tokens])).logits[0, -1].argmax().item())
         expected.append(tokens[len(prompt) :])
     encoder.turn_end = stop = expected[0][3]
-    answers = dict(generate_answers(model, encoder, prompts, 8))
+    [answers] = list(generate_answers(model, encoder, prompts, 8))
     for index, tokens in enumerate(expected):
         kept = tokens[: tokens.index(stop)] if stop in tokens else tokens
         assert answers[index] == Answer(

@@ -69,6 +69,7 @@ def test_files_as_people_save_them_give_the_same_rows(check, content, lines):
             [USER, BAD, USER],
         ),
         (SHAREGPT, "sharegpt", [USER]),
+        (SHAREGPT | {"conversations": [{"from": " Human", "value": "2+2?"}]}, "sharegpt", [USER]),
         (SHAREGPT | {"system": "Be brief.", "tools": ""}, "sharegpt", [SYSTEM, USER]),
         (SHAREGPT | {"chosen": "4", "rejected": "5"}, "sharegpt", [USER]),
     ],
