@@ -74,7 +74,12 @@ class WorkerService:
             without_mingle=True,
             without_heartbeat=True,
         )
-        threading.Thread(target=listener.start, name="wake-ups", daemon=True).start()
+
+        def listen() -> None:
+            celery.set_current()  # tasks are looked up in the thread's current application
+            listener.start()
+
+        threading.Thread(target=listen, name="wake-ups", daemon=True).start()
 
     def _reconcile(self) -> None:
         """Also runs on a timer, so that no job depends on a wake-up's arriving."""

@@ -26,7 +26,9 @@ class Deployment:
         self.embedded = embedded
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.environment = clean_environment() | {"D2PO_API_KEY": API_KEY, "D2PO_URL": self.url, "PYTHONPATH": "."} | settings
+        self.environment = (
+            clean_environment() | {"D2PO_API_KEY": API_KEY, "D2PO_URL": self.url, "PYTHONPATH": "."} | settings
+        )
         self.client = Client(self.url, API_KEY)
         self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {API_KEY}"}, timeout=120)
         self._processes = []
