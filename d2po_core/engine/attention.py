@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -53,9 +54,12 @@ class PackedAttention:
         self.kernel = kernel
         self._block_queries = _BLOCK_QUERIES[row.tokens.device.type]
         self._masks: dict[tuple[int | None, ...], Tensor] = {}
-        self._bounds = [
-            torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=row.tokens.device)
-            for lengths in (row.query_lengths, row.key_lengths)
+
+    @cached_property
+    def _bounds(self) -> list[Tensor]:
+        return [
+            torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=self.row.tokens.device)
+            for lengths in (self.row.query_lengths, self.row.key_lengths)
         ]
 
     def __call__(

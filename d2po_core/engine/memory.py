@@ -10,7 +10,7 @@ from transformers import PreTrainedConfig
 from d2po_core.engine.scorer import AttentionPath
 
 # Enough to hide what each pass costs whatever its size, such as adding its gradients.
-_PREFERRED_TOKENS = {"cpu": 2048, "cuda": 16_384}
+_PREFERRED_TOKENS = {"cpu": 1024, "cuda": 16_384}
 _USABLE_SHARE = 0.8
 _SMALLEST_BUDGET = 64
 _CGROUP = Path("/sys/fs/cgroup")

@@ -7,6 +7,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from d2po_core.engine.engine import Engine
+from d2po_core.engine.lora import fuse_adapters
 from d2po_core.engine.memory import Plan, free_bytes, plan_memory
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import AttentionPath, Scorer
@@ -15,7 +16,7 @@ from d2po_core.engine.verify import Verdict, choose_path
 from d2po_core.errors import OutOfMemoryError
 from d2po_core.host import Host
 from d2po_core.models import adapters
-from d2po_core.models.loading import DTYPES, load_model, load_skeleton
+from d2po_core.models.loading import DTYPES, Model, load_model, load_skeleton
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import Training
 from d2po_core.training.data import PreparedData
@@ -62,25 +63,25 @@ class Assembler:
         if path != "plain" and type(model.get_output_embeddings()) is not torch.nn.Linear:
             # The fused head reads the weight directly, and would bypass the adapter.
             path = self._report(source, Verdict("plain", ["the adapter covers the output head"]))
-        scorer = Scorer(model, path, self.ranks.device)
-        if sharded:
-            shard(scorer, self.ranks, dtype, offload=offload)
-        else:
-            scorer.to(self.ranks.device)
-        return Policy(self._engine(scorer, plan), adapter, named_base)
+        if lora and not quantized:
+            fuse_adapters(model)
+        return Policy(self._engine(self._placed(model, path, sharded, offload), plan), adapter, named_base)
 
     def reference(self, source: ModelSource) -> Engine:
         whole = adapters.as_whole_model(source, self.host.scratch)
         dtype = DTYPES[self.training.precision]
         self._check_room(whole, dtype.itemsize, offload=False)
         path = self._checked_path(whole)
-        model = load_model(whole, None if self.ranks.count > 1 else dtype).requires_grad_(False)
+        sharded = self.ranks.count > 1
+        model = load_model(whole, None if sharded else dtype).requires_grad_(False)
+        return self._engine(self._placed(model, path, sharded, offload=False), None)
+
+    def _placed(self, model: Model, path: AttentionPath, sharded: bool, offload: bool) -> Scorer:
         scorer = Scorer(model, path, self.ranks.device)
-        if self.ranks.count > 1:
-            shard(scorer, self.ranks, dtype, offload=False)
-        else:
-            scorer.to(self.ranks.device)
-        return self._engine(scorer, None)
+        if not sharded:
+            return scorer.to(self.ranks.device)
+        shard(scorer, self.ranks, DTYPES[self.training.precision], offload=offload)
+        return scorer
 
     def _checked_path(self, source: ModelSource) -> AttentionPath:
         verdict = self.ranks.from_first(

@@ -95,7 +95,7 @@ def test_activations_are_recomputed_only_when_memory_needs_it(tiny):
     config = load_config(tiny)
     token = activation_bytes(config, "fp32", recompute=False)
     plans = [plan_memory(config, "fp32", "blocks", 200, tokens * token, CPU) for tokens in (10**6, 500, 200)]
-    assert [(plan.token_budget, plan.recompute) for plan in plans[:2]] == [(2048, False), (400, False)]
+    assert [(plan.token_budget, plan.recompute) for plan in plans[:2]] == [(1024, False), (400, False)]
     assert plans[2].recompute
 
 
@@ -121,7 +121,7 @@ def test_out_of_memory_lowers_the_plan_and_gives_the_same_result(lab, monkeypatc
         monkeypatch, unless=lambda self, examples: self.recompute or (len(examples) < 4 and next(passes) % 2 == 0)
     )
     plan = lab.train(precision=precision).result["plan"]
-    assert plan["recompute"] and plan["token_budget"] < 2048
+    assert plan["recompute"] and plan["token_budget"] < 1024
     assert len(lab.events("plan_reduced")) == plan["reductions"] > 1
     actual = [figure for step in lab.host.steps.values() for figure in (step["loss"], step["grad_norm"])]
     assert actual == pytest.approx(expected, rel=tolerance)
@@ -134,4 +134,4 @@ def test_when_no_plan_fits_the_error_says_what_to_change(lab, monkeypatch):
 
 
 def test_a_restart_after_running_out_of_memory_begins_with_a_smaller_plan(lab):
-    assert lab.train(host={"memory_failures": 2}).result["plan"]["token_budget"] == 512
+    assert lab.train(host={"memory_failures": 2}).result["plan"]["token_budget"] == 256

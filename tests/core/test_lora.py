@@ -5,9 +5,10 @@ import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
+from d2po_core.engine.lora import fuse_adapters
 from d2po_core.errors import InvalidSpecError
 from d2po_core.models.sources import ModelSource
-from tests.support.plain import load_plain, mean_scores
+from tests.support.plain import load_plain, mean_scores, token_scores
 from tests.support.runs import weights
 from tests.support.tiny import make_model, make_tokenizer
 
@@ -89,3 +90,18 @@ def test_qlora_trains_against_its_own_quantised_reference(lab, tmp_path):
     assert trained.result["held_out"]["before"]["logp_chosen"] != pytest.approx(whole["logp_chosen"], abs=1e-3)
     assert lab.losses[0] == pytest.approx(LN2, abs=1e-4)
     assert lab.losses[-1] < 0.5
+
+
+@pytest.mark.parametrize("variant", [{}, {"use_rslora": True}, {"use_dora": True}])
+def test_fused_adapters_give_pefts_own_scores_and_gradients(tiny, variant):
+    config = LoraConfig(r=4, lora_alpha=12, target_modules="all-linear", init_lora_weights=False, **variant)
+    model = get_peft_model(load_plain(tiny.folder), config).double()
+
+    def loss_and_gradients():
+        loss = token_scores(model, [([1, 5, 9], [7, 8]), ([3], [4, 4, 6])])[0].sum()
+        return loss, torch.autograd.grad(loss, [weight for weight in model.parameters() if weight.requires_grad])
+
+    expected = loss_and_gradients()
+    fuse_adapters(model)
+    assert any("forward" in vars(layer) for layer in model.modules()) != ("use_dora" in variant)
+    torch.testing.assert_close(loss_and_gradients(), expected, rtol=1e-5, atol=1e-6)
