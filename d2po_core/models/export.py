@@ -52,13 +52,17 @@ def _gather(state: dict[str, Tensor], model: Model, dtype: torch.dtype, spill: P
     parameters = {id(parameter) for parameter in model.parameters()}
     copies: dict[int, Tensor] = {}  # tied weights stay one tensor
     for value in state.values():
-        if id(value) in copies:
-            continue
-        whole = (value.full_tensor() if isinstance(value, DTensor) else value).detach()
-        wanted = dtype if id(value) in parameters else whole.dtype
-        in_place = not isinstance(value, DTensor) and whole.is_cpu and whole.dtype == wanted
-        copies[id(value)] = torch.empty(0) if not keep else whole if in_place else on_disk(whole, wanted, spill)
+        if id(value) not in copies:
+            wanted = dtype if id(value) in parameters else value.dtype
+            copies[id(value)] = _whole(value.detach(), wanted, spill, keep)
     return {name: copies[id(value)] for name, value in state.items()}
+
+
+def _whole(tensor: Tensor, dtype: torch.dtype, spill: Path, keep: bool) -> Tensor:
+    if not isinstance(tensor, DTensor):
+        return tensor if not keep or (tensor.is_cpu and tensor.dtype == dtype) else on_disk(tensor, dtype, spill)
+    whole = tensor.to(dtype).full_tensor()
+    return on_disk(whole, dtype, spill) if keep else torch.empty(0)
 
 
 def _amend(path: Path, **changes: object) -> None:
