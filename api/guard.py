@@ -28,7 +28,8 @@ class Guard:
             refusal.headers["WWW-Authenticate"] = "Bearer"
             return await refusal(scope, receive, send)
 
-        limit = self._max_upload_bytes if scope["path"] == "/datasets" else MAX_JSON_BYTES
+        is_upload = scope["path"] == "/datasets" and headers.get("content-type", "").startswith("multipart/form-data")
+        limit = self._max_upload_bytes if is_upload else MAX_JSON_BYTES
         too_large = f"The request's body is over the limit of {limit:,} bytes."
         if int(headers.get("content-length", 0)) > limit:
             return await problem(413, "too_large", too_large)(scope, receive, send)

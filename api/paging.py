@@ -62,7 +62,9 @@ class Paging:
 
 async def _paging(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    cursor: Annotated[str | None, Query(pattern=r"^[a-z0-9_]{0,64}$", description="A page's `next_cursor`.")] = None,
+    cursor: Annotated[
+        str | None, Query(pattern=r"^[A-Za-z0-9_.-]{0,128}$", description="A page's `next_cursor`.")
+    ] = None,
 ) -> Paging:
     return Paging(limit, cursor)
 

@@ -11,6 +11,8 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from d2po_core.errors import ConflictError, D2poError, NotFoundError
+from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.objectives import OBJECTIVE_NAMES
 from d2po_store.database import storable
 from d2po_store.views import FieldError, Problem
 
@@ -34,14 +36,17 @@ def problem(
 
 
 def _field_error(error: dict[str, Any], body: Any) -> FieldError:
-    if error["type"] == "json_invalid":
+    if error["type"] == "json_invalid" and len(error["loc"]) > 1:
         line = str(body)[: error["loc"][1]].count("\n") + 1
         return FieldError(field=None, message=f"The body is not valid JSON on line {line}: {error['ctx']['error']}")
     if isinstance(body, bytes):
         return FieldError(field=None, message="Send the body with 'Content-Type: application/json'")
-    path = [str(part) for part in error["loc"][1:]]
-    if path[:1] == ["objective"] and len(path) > 2:
-        del path[1]  # the union's tag, which the user did not write
+    path = ["kind"] if error["type"] == "unknown_kind" else [str(part) for part in error["loc"][1:] if part != "[key]"]
+    # Pydantic puts a union's tag into the path, which the user did not write.
+    if path[:1] and path[0] in JOB_KINDS and error["loc"][0] == "body":
+        del path[0]
+    if path[:1] == ["objective"] and len(path) > 2 and path[1] in OBJECTIVE_NAMES:
+        del path[1]
     message = "Unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
     return FieldError(field=storable(".".join(path)) or None, message=storable(message))
 

@@ -20,7 +20,7 @@ def update_operations(source: ModelSource, data: PreparedData, token_budget: int
     attention = 2 * config.num_hidden_layers * config.num_attention_heads * config.head_dim
     products = scores = 0.0
     for step in range(1, data.schedule.steps + 1):
-        examples = [data.corpus[index].cut(data.training_needs[index]) for index in data.schedule.batch(step)]
+        examples = [data.corpus.cut(index, data.training_needs) for index in data.schedule.batch(step)]
         for batch in micro_batches([example.size for example in examples], token_budget, 1)[0]:
             row = pack([examples[index] for index in batch], torch.device("cpu"))
             unscored = len(row.tokens) - len(row.scored_index.unique())

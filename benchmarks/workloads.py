@@ -23,7 +23,7 @@ SHAPES = ("natural", "short", "long")
 def write_pairs(data: Path, shape: str, count: int, encoder: ChatEncoder, path: Path) -> Path:
     """A seeded sample of the pairs that fit whole, so that neither trainer cuts or drops any."""
     checked = path.with_suffix(".all")
-    check_dataset(data, checked)
+    check_dataset([data], checked)
     shuffled = list(read_records(checked))
     random.Random(0).shuffle(shuffled)
     records = (_reshaped(record, shape, encoder, shuffled) for record in shuffled)

@@ -1,5 +1,6 @@
 """A typed client for the HTTP API."""
 
+import json
 import os
 import tarfile
 import tempfile
@@ -16,8 +17,22 @@ from pydantic import BaseModel, ValidationError
 
 from d2po.credentials import saved_key
 from d2po_core.data.records import Record
-from d2po_core.specs import TrainSpec
-from d2po_store.views import Checkpoint, Comparison, Dataset, Event, Job, LogLine, Metrics, Problem, Status, Worker
+from d2po_core.specs import DatasetSource, JobSpec, TrainSpec
+from d2po_store.diagnostics import Analysis, Preview
+from d2po_store.views import (
+    ChatTemplate,
+    Checkpoint,
+    Comparison,
+    Dataset,
+    Event,
+    File,
+    Job,
+    LogLine,
+    Metrics,
+    Problem,
+    Status,
+    Worker,
+)
 
 M = TypeVar("M", bound=BaseModel)
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -66,15 +81,28 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def upload(self, path: str | Path, *, wait: bool = True) -> Dataset:
-        """With `wait`, return once the dataset is `ready` or `invalid`."""
+    def upload(
+        self,
+        path: str | Path,
+        *,
+        fields: Mapping[str, str] | None = None,
+        skip_malformed: bool = False,
+        wait: bool = True,
+    ) -> Dataset:
+        """`fields` maps our names to the file's. With `wait`, return once the dataset is `ready` or `invalid`."""
+        form = {"fields": json.dumps(dict(fields or {})), "skip_malformed": json.dumps(skip_malformed)}
         with Path(path).open("rb") as file:
-            response = _checked(self._http.post("/datasets", files={"file": (Path(path).name, file)}))
-        dataset = Dataset.model_validate_json(response.content)
-        while wait and dataset.status == "validating":
-            time.sleep(0.1)
-            dataset = self.dataset(dataset.id)
-        return dataset
+            return self._add_dataset(wait, data=form, files={"file": (Path(path).name, file)})
+
+    def import_dataset(self, source: DatasetSource | Mapping[str, Any], *, wait: bool = True) -> Dataset:
+        """From the hub, from a registered bucket, or as a mix of other datasets."""
+        return self._add_dataset(wait, json=_body(source))
+
+    def register_template(self, name: str, template: str) -> ChatTemplate:
+        return self._one(ChatTemplate, "POST", "/chat-templates", json={"name": name, "template": template})
+
+    def templates(self) -> Iterator[ChatTemplate]:
+        return self._all(ChatTemplate, "/chat-templates")
 
     def dataset(self, dataset_id: str) -> Dataset:
         return self._one(Dataset, "GET", _path("datasets", dataset_id))
@@ -85,12 +113,18 @@ class Client:
     def rows(self, dataset_id: str) -> Iterator[Record]:
         return self._all(Record, _path("datasets", dataset_id, "rows"))
 
-    def submit(self, spec: TrainSpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
+    def preview(self, spec: TrainSpec | Mapping[str, Any], *, samples: int = 3, max_rows: int = 2000) -> Preview:
+        """What the job would learn. Raises ApiError where it would fail on its data or its model's tokenizer."""
+        options = {"samples": samples, "max_rows": max_rows}
+        response = self._request("POST", "/jobs/preview", json=_body(spec), params=options)
+        while response.status_code == httpx.codes.ACCEPTED:
+            response = self._request("GET", _path("jobs", response.json()["id"], "preview"), params={"wait": 30})
+        return Preview.model_validate_json(response.content)
+
+    def submit(self, spec: JobSpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
         """Give a key of your own if the process that submits may itself be started again."""
-        body = spec.model_dump(mode="json") if isinstance(spec, TrainSpec) else dict(spec)
-        return self._one(
-            Job, "POST", "/jobs", json=body, headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        )
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        return self._one(Job, "POST", "/jobs", json=_body(spec), headers=headers)
 
     def job(self, job_id: str) -> Job:
         return self._one(Job, "GET", _path("jobs", job_id))
@@ -137,6 +171,20 @@ class Client:
     def comparisons(self, evaluation_id: str) -> Iterator[Comparison]:
         return self._all(Comparison, _path("jobs", evaluation_id, "comparisons"))
 
+    def analysis(self, job_id: str) -> Analysis:
+        return self._one(Analysis, "GET", _path("jobs", job_id, "analysis"))
+
+    def save_files(self, job_id: str, folder: str | Path) -> list[Path]:
+        """Save what the job left beside any model, such as an analysis's pictures."""
+        names = [file.name for file in self._all(File, _path("jobs", job_id, "files"))]
+        paths = [Path(folder, Path(name).name) for name in names]
+        if taken := [path for path in paths if path.exists()]:
+            raise FileExistsError(f"{taken[0]} exists. Choose another folder.")
+        for name, path in zip(names, paths, strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(self._request("GET", _path("jobs", job_id, "files", name)).content)
+        return paths
+
     def workers(self) -> Iterator[Worker]:
         return self._all(Worker, "/workers")
 
@@ -153,6 +201,13 @@ class Client:
                     archive.extractall(Path(draft, "model"), filter="data")
                 Path(draft, "model").replace(folder)
         return folder
+
+    def _add_dataset(self, wait: bool, **body: Any) -> Dataset:
+        dataset = Dataset.model_validate_json(_checked(self._http.post("/datasets", **body)).content)
+        while wait and dataset.status == "validating":
+            time.sleep(0.1)
+            dataset = self.dataset(dataset.id)
+        return dataset
 
     def _one(self, view: type[M], method: str, path: str, **options: Any) -> M:
         return view.model_validate_json(self._request(method, path, **options).content)
@@ -198,6 +253,10 @@ class _Chunks(RawIOBase):
         count = min(len(buffer), len(self._rest))
         buffer[:count], self._rest = self._rest[:count], self._rest[count:]
         return count
+
+
+def _body(spec: BaseModel | Mapping[str, Any]) -> dict[str, Any]:
+    return spec.model_dump(mode="json") if isinstance(spec, BaseModel) else dict(spec)
 
 
 def _path(*parts: str) -> str:

@@ -22,7 +22,7 @@ def run_demo(data_dir: Path) -> None:
                 client.cancel(earlier.id)
         dataset = client.upload(EXAMPLES / "house-style.jsonl")
         display.show(f"{display.describe_dataset(dataset)}. They prefer answers that open with 'Good question!'")
-        job = live.follow(client, client.submit(read_spec(EXAMPLES / "demo.yaml") | {"dataset": dataset.id}).id)
+        job = live.follow(client, client.submit(read_spec(EXAMPLES / "demo.yaml", dataset.id)).id)
         if job.status != Status.SUCCEEDED:
             raise CommandError(display.describe_job(job), ExitCode.FAILED)
         comparison = next(client.comparisons(next(client.evaluations(job.id)).id))

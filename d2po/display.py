@@ -1,9 +1,11 @@
 """Results as text for people."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from d2po_store.views import Dataset, Job
+from d2po_core.evaluation.judges import AGREEMENT_TESTS
+from d2po_store.views import Dataset, Job, RowCount
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -17,10 +19,15 @@ def show(text: str) -> None:
     print(printable(text), flush=True)
 
 
+def describe_rows(what: str, reasons: dict[str, RowCount]) -> list[str]:
+    return [f"  {what} {rows.count} {reason}, on lines {rows.lines}" for reason, rows in reasons.items()]
+
+
 def describe_dataset(dataset: Dataset) -> str:
-    counts = f": {dataset.rows} pairs, layout {dataset.layout}" if dataset.status == "ready" else ""
-    lines = [f"{dataset.id} is {dataset.status}{counts}"]
-    lines += [f"  skipped {rows.count} {reason}, on lines {rows.lines}" for reason, rows in dataset.skipped.items()]
+    counts = f": {dataset.rows} rows, layout {dataset.layout}" if dataset.status == "ready" else ""
+    lines = [f"{dataset.id} is {dataset.status}{counts}", *describe_rows("skipped", dataset.skipped)]
+    if dataset.duplicates and dataset.duplicates.count:
+        lines += describe_rows("kept", {"duplicates": dataset.duplicates})
     lines += [f"  line {problem.line}: {problem.message}" for problem in dataset.problems]
     if dataset.malformed > len(dataset.problems):
         lines.append(f"  and {dataset.malformed - len(dataset.problems)} more malformed rows")
@@ -35,6 +42,15 @@ def describe_jobs(jobs: list[Job]) -> str:
         counted = f" {job.progress.done}/{job.progress.total}" if job.progress else ""
         created = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
         rows.append((job.id, job.status.value, (job.phase or "-") + counted, created, job.spec.get("model", "-")))
+    return _table(rows)
+
+
+def describe_datasets(datasets: list[Dataset]) -> str:
+    rows = [(each.id, each.status, str(each.rows or "-"), each.layout or "-", each.name) for each in datasets]
+    return _table([("DATASET", "STATUS", "ROWS", "LAYOUT", "NAME"), *rows])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -42,11 +58,15 @@ def describe_jobs(jobs: list[Job]) -> str:
 def describe_job(job: Job) -> str:
     lines = [f"{job.id} {job.status}" + (f": {job.error.message}" if job.error else "")]
     result = job.result or {}
-    if held_out := result.get("held_out"):
+    if (held_out := result.get("held_out")) and "accuracy" in held_out["after"]:
         lines.append(
             f"Held-out preference accuracy on {result['data']['held_out_pairs']} pairs: "
             f"{held_out['before']['accuracy']:.0%} before, {held_out['after']['accuracy']:.0%} after"
         )
+    elif held_out:
+        lines.append(f"Held-out loss: {held_out['before']['loss']:.3f} before, {held_out['after']['loss']:.3f} after")
+    if job.kind == "analyze" and result:
+        lines.append(f"Analysed {result['pairs']} pairs. `d2po files {job.id}` saves the data and the pictures.")
     for evaluation in result.get("evaluations", [result]):
         lines += _describe_evaluation(evaluation) if "win_rate" in evaluation else []
     return "\n".join(lines)
@@ -61,7 +81,7 @@ def _describe_evaluation(result: dict[str, Any]) -> list[str]:
         f"  mean answer: {base:.0f} tokens before, {trained:.0f} after",
         f"  failed verdicts: {result['failed_verdicts']} of {result['verdicts']}",
     ]
-    for name, whom in (("order_agreement", "itself across the two orders"), ("label_agreement", "the held-out labels")):
+    for name, whom in AGREEMENT_TESTS.items():
         if summary := result[name]:
             lines.append(f"  the judge agreed with {whom}: {summary['rate']:.0%} of {summary['count']}")
     return lines + [f"  Warning: {warning}" for warning in result["warnings"]]

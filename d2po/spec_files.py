@@ -9,7 +9,8 @@ import yaml
 from d2po.failures import CommandError
 
 
-def read_spec(path: Path) -> dict[str, Any]:
+def read_spec(path: Path, dataset: str | None = None) -> dict[str, Any]:
+    """`dataset` replaces the file's."""
     try:
         # YAML would refuse the tabs with which JSON may be indented.
         spec = (json.loads if path.suffix.lower() == ".json" else yaml.safe_load)(path.read_bytes())
@@ -18,4 +19,4 @@ def read_spec(path: Path) -> dict[str, Any]:
         raise CommandError(f"{path} cannot be read: {error}") from None
     if not isinstance(spec, dict):
         raise CommandError(f"{path} must hold an object, with at least `model` and `dataset`.")
-    return spec
+    return spec | ({"dataset": dataset} if dataset else {})

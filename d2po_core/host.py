@@ -63,17 +63,11 @@ class MemoryCache:
         self.values[key] = value
 
 
-@dataclass
-class LocalHost:
-    """A host for scripts: reports stay in memory and checkpoints in a folder."""
+@dataclass(kw_only=True)
+class Recorder:
+    """A reporter whose events stay in memory."""
 
-    scratch: Path
-    checkpoints: Path
-    cache: BlobCache = field(default_factory=MemoryCache)
-    memory_failures: int = 0
-    spec: dict[str, Any] = field(default_factory=dict)
     events: list[dict[str, Any]] = field(default_factory=list)
-    steps: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     def progress(self, phase: str, done: int = 0, total: int = 0) -> None:
         pass
@@ -83,6 +77,18 @@ class LocalHost:
 
     def stop_requested(self) -> bool:
         return False
+
+
+@dataclass
+class LocalHost(Recorder):
+    """A host for scripts: reports stay in memory and checkpoints in a folder."""
+
+    scratch: Path
+    checkpoints: Path
+    cache: BlobCache = field(default_factory=MemoryCache)
+    memory_failures: int = 0
+    spec: dict[str, Any] = field(default_factory=dict)
+    steps: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     def resolved(self, spec: dict[str, Any]) -> None:
         self.spec = spec

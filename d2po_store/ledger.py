@@ -61,7 +61,7 @@ def submit(
         id=job_id,
         kind=kind,
         status=Status.WAITING,
-        queue=Queue.LIGHT if kind == Kind.CHECK_DATASET else Queue.MAIN,
+        queue=Queue.LIGHT if kind in (Kind.CHECK_DATASET, Kind.PREVIEW) else Queue.MAIN,
         turn=parent.turn if parent else job_id,
         resources=Resources(**spec.get("resources", {})).model_dump_json(),
         parent_id=parent and parent.id,

@@ -9,6 +9,7 @@ from typing import IO, Any, TypedDict
 from urllib.parse import unquote, urlsplit
 
 import obstore
+from obstore.exceptions import PermissionDeniedError
 from obstore.store import LocalStore, ObjectStore, from_url
 
 _PART_BYTES = 32 * 2**20
@@ -54,6 +55,12 @@ class Objects:
     def stream(self, key: str, offset: int = 0) -> Iterator[bytes]:
         response = self._store.get(key, options={"range": {"offset": offset}} if offset else None)
         return map(bytes, response.stream(_READ_BYTES))
+
+    def size(self, key: str) -> int | None:
+        try:
+            return self._store.head(key)["size"]
+        except (FileNotFoundError, PermissionDeniedError):
+            return None
 
     def sizes(self, prefix: str) -> dict[str, int]:
         return {item["path"]: item["size"] for batch in obstore.list(self._store, prefix) for item in batch}

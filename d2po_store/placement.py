@@ -38,7 +38,7 @@ def place(
     for request in requests:
         nodes = 1 if request.queue == Queue.LIGHT else request.resources.nodes
         suitable = [worker for worker in workers if _serves(worker, request)]
-        gpus = _gpus_wanted(request, suitable)
+        gpus = gpus_wanted(request, suitable)
         offers = [offer for worker in suitable if (offer := _best_offer(worker, request, gpus, taken))]
         chosen = _disjoint(sorted(offers, key=lambda offer: len(offer.devices & taken)))[:nodes]
         if len(chosen) < nodes:
@@ -56,12 +56,12 @@ def _serves(worker: Worker, request: Request) -> bool:
     return request.queue == Queue.LIGHT or (worker.pool == request.resources.pool and reachable)
 
 
-def _gpus_wanted(request: Request, workers: list[Worker]) -> int:
+def gpus_wanted(request: Request, workers: Sequence[Worker]) -> int:
     if request.queue == Queue.LIGHT:
         return 0
     if request.resources.gpus is not None:
         return request.resources.gpus
-    return int(bool(request.resources.min_gpu_memory_gb) or any(worker.gpus for worker in workers))
+    return int(bool(request.resources.min_gpu_memory_gb) or any(w.gpus for w in workers if _serves(w, request)))
 
 
 def _best_offer(worker: Worker, request: Request, gpus: int, taken: set[str]) -> Place | None:

@@ -29,7 +29,10 @@ class Settings(BaseSettings):
     model_roots: Annotated[list[Path], NoDecode, _COMMAS] = Field(
         [], description="Folders under which a spec may name a model, separated by commas."
     )
-    max_upload_bytes: int = Field(8 * 2**30, gt=0, description="The largest dataset file.")
+    buckets: dict[Identifier, str] = Field(
+        {}, description="Where datasets may be read from, as JSON: a name to `s3://BUCKET/PREFIX` or `file:///…`."
+    )
+    max_upload_bytes: int = Field(8 * 2**30, gt=0, description="The largest dataset, uploaded or imported.")
     queues: Annotated[list[Queue], NoDecode, _COMMAS] = Field(
         [Queue.MAIN, Queue.LIGHT], min_length=1, description="What a worker takes: `main`, `light` or both."
     )

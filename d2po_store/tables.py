@@ -114,11 +114,19 @@ class DatasetRow(Table):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
-    size_bytes: Mapped[int] = mapped_column(BigInteger)
-    sha256: Mapped[str]
+    size_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    sha256: Mapped[str | None]
+    """Of an upload. An import's are known only to its check."""
     check_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     check: Mapped[JobRow] = relationship(lazy="joined")
+
+
+class ChatTemplateRow(Table):
+    __tablename__ = "chat_templates"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    template: Mapped[str]
 
 
 class EventRow(Table):

@@ -6,6 +6,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from d2po_core.specs.base import Identifier
+
 T = TypeVar("T")
 
 
@@ -26,7 +28,9 @@ class Status(StrEnum):
 class Kind(StrEnum):
     TRAIN = "train"
     EVALUATE = "evaluate"
+    ANALYZE = "analyze"
     CHECK_DATASET = "check_dataset"
+    PREVIEW = "preview"
 
 
 class Queue(StrEnum):
@@ -82,15 +86,25 @@ class Dataset(View):
     id: str
     name: str
     status: Literal["validating", "ready", "invalid"]
-    size_bytes: int
-    sha256: str
+    size_bytes: int | None
+    sha256: str | None = Field(description="Of the file, or of an import's files end to end. Null for a mix.")
     created_at: datetime
+    content_hash: str | None = Field(None, description="Of the rows as understood, whatever their format or layout.")
+    source: dict[str, Any] | None = Field(None, description="Of an import or a mix. A hub revision is a commit.")
     layout: str | None = None
     rows: int | None = Field(None, description="Rows that can be trained on.")
     skipped: dict[str, RowCount] = Field({}, description="Well-formed rows that cannot be trained on, by reason.")
+    duplicates: RowCount | None = Field(None, description="Rows that repeat an earlier one. They are kept.")
     malformed: int = 0
     problems: list[RowProblem] = Field([], description="The first 20 malformed rows.")
     error: str | None = Field(None, description="Why the dataset is invalid.")
+
+
+class ChatTemplate(View):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Identifier
+    template: str = Field(min_length=1, pattern=r"^[^\x00]*$")
 
 
 class Progress(View):
@@ -120,17 +134,19 @@ class Job(View):
 
 
 class Metrics(View):
-    """One update. The loss and rewards are those before it."""
+    """One update. The loss and rewards are those before it. What an objective or its rows lack is null."""
 
     step: int
     epoch: float
     loss: float
-    reward_chosen: float
-    reward_rejected: float
-    reward_margin: float
-    reward_accuracy: float
-    logp_chosen: float
-    logp_rejected: float
+    reward_chosen: float | None = None
+    reward_rejected: float | None = None
+    reward_margin: float | None = None
+    reward_accuracy: float | None = None
+    logp_chosen: float | None = None
+    logp_rejected: float | None = None
+    log_ratio_chosen: float | None = None
+    kl_baseline: float | None = None
     grad_norm: float
     learning_rate: float
     pairs: int
@@ -160,6 +176,11 @@ class Checkpoint(View):
     attempt: int
     size_bytes: int
     created_at: datetime
+
+
+class File(View):
+    name: str
+    size_bytes: int
 
 
 class JudgeVerdict(View):

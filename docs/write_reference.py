@@ -6,19 +6,23 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from d2po_core import specs
+from d2po_core.specs import datasets, evaluation, jobs, objectives, training
 from d2po_store.settings import Settings
 
 PAGE = Path(__file__).with_name("reference.md")
 SECTIONS: dict[str, type[BaseModel]] = {
-    "The spec": specs.TrainSpec,
-    "`objective`, named `d2po`": specs.D2PO,
-    "`objective`, named `dpo`": specs.DPO,
-    "`training`": specs.Training,
-    "`training.lora`": specs.Lora,
-    "`resources`": specs.Resources,
-    "Each of `evaluations`": specs.Evaluation,
-    "An evaluation's `judge`": specs.JudgeChoice,
+    "A training spec": jobs.TrainSpec,
+    **{f"`objective`, named `{each.model_fields['name'].default}`": each for each in objectives.OBJECTIVES},
+    "`training`": training.Training,
+    "`training.lora`": training.Lora,
+    "`resources`": training.Resources,
+    "Each of `evaluations`": evaluation.Evaluation,
+    "An evaluation's `judge`": evaluation.JudgeChoice,
+    "An analysis spec": jobs.AnalyzeSpec,
+    "A dataset's source": datasets.DatasetSource,
+    "`hub`": datasets.HubSource,
+    "`bucket`": datasets.BucketSource,
+    "Each of `mix`": datasets.MixPart,
     "The operator's settings": Settings,
 }
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from tests.support import servers
+from tests.support.hub_server import hub_server
 from tests.support.judge_server import judge_server
 from tests.support.runs import Lab
 from tests.support.tiny import make_model
@@ -47,6 +48,12 @@ def postgres():
 @pytest.fixture(scope="session")
 def judges():
     with judge_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def hub():
+    with hub_server() as server:
         yield server
 
 

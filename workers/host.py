@@ -100,15 +100,17 @@ class JobHost:
     def dataset(self, dataset_id: str) -> DatasetRow:
         return self.attempt.read(lambda session: get_dataset(session, dataset_id))
 
-    def fetch_records(self, dataset: DatasetRow) -> Path:
+    def fetch_records(self, dataset_id: str) -> Path:
+        dataset = self.dataset(dataset_id)
         path = self.scratch / dataset.id
         with FileLock(path.with_suffix(".lock")):  # the ranks of a node share one copy
             return path if path.exists() else self.objects.download(dataset.check.artifacts["records"], path)
 
-    def fetch_job_model(self, job_id: str) -> Path:
+    def fetch_job_model(self, job_id: str, *, weights: bool) -> Path:
         job = self.attempt.read(lambda session: ledger.get_job(session, job_id))
         if not job.has_model:
             raise ModelNotFoundError(f"Job {job_id} has no model.")
-        folder = self.scratch / job.id
+        folder, stored = self.scratch / job.id, job.artifacts["model"]
+        files = {name: size for name, size in stored["files"].items() if weights or not name.endswith(".safetensors")}
         with FileLock(folder.with_suffix(".lock")):
-            return folder if folder.exists() else self.objects.download_folder(job.artifacts["model"], folder)
+            return folder if folder.exists() else self.objects.download_folder(stored | {"files": files}, folder)

@@ -20,7 +20,7 @@ from workers.scratch import Scratch
 
 
 def run(host: JobHost) -> Outcome | None:
-    # Only the runner that is needed is imported: two of them take seconds to load torch.
+    # Only the runner that is needed is imported: most of them take seconds to load torch.
     name = "conclude" if host.job.kind == Kind.TRAIN and host.job.has_model else host.job.kind.value
     gc.disable()  # imports make many objects and no garbage
     runner = import_module(f"workers.runners.{name}")

@@ -1,24 +1,73 @@
-"""Uploading and reading datasets."""
+"""Adding and reading datasets."""
 
-from fastapi import APIRouter, UploadFile
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 from sqlalchemy import select
+from starlette.datastructures import FormData, UploadFile
 
+from api.datasets import service
 from api.paging import PagingParameter, StoreParameter
 from d2po_core.data.readers import check_opening
 from d2po_core.data.records import Record
-from d2po_core.errors import ConflictError
+from d2po_core.errors import ConflictError, InvalidSpecError
+from d2po_core.specs import DatasetSource, Reading
 from d2po_store import datasets
+from d2po_store.store import Store
 from d2po_store.tables import DatasetRow
 from d2po_store.views import Dataset, Page
 
 router = APIRouter(tags=["datasets"])
+_FORM = "multipart/form-data"
+_FORM_FIELDS = {
+    "file": {"type": "string", "format": "binary", "description": "JSON Lines, JSON, Parquet or CSV, or any gzipped."},
+    "fields": {"type": "string", "description": "A field mapping, as JSON."},
+    "skip_malformed": {"type": "boolean"},
+}
+# FastAPI describes one kind of body for a route, and this one takes two. `api.app` adds the schema referred to.
+_BODIES = {
+    _FORM: {"schema": {"type": "object", "required": ["file"], "properties": _FORM_FIELDS}},
+    "application/json": {"schema": {"$ref": "#/components/schemas/DatasetSource"}},
+}
 
 
-@router.post("/datasets", status_code=201)
-def upload_dataset(file: UploadFile, store: StoreParameter) -> Dataset:
-    """JSON or JSON Lines. A worker then checks every row; a job may name the dataset before that is done."""
+@router.post("/datasets", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
+async def add_dataset(request: Request, store: StoreParameter) -> Dataset:
+    """A worker then checks every row. A job or a mix may name the dataset before that is done."""
+    if request.headers.get("content-type", "").startswith(_FORM):
+        async with request.form(max_files=1, max_fields=16) as form:
+            return datasets.describe(await run_in_threadpool(_upload, store, form))
+    with _as_request_fault():
+        source = DatasetSource.model_validate_json(await request.body())
+    return datasets.describe(await run_in_threadpool(service.add_from_source, store, source))
+
+
+def _upload(store: Store, form: FormData) -> DatasetRow:
+    options: dict[str, Any] = dict(form)
+    if not isinstance(file := options.pop("file", None), UploadFile):
+        raise InvalidSpecError("Send the dataset as a file, in the form field 'file'.", field="file")
+    try:
+        options["fields"] = json.loads(options.get("fields") or "{}")
+    except (ValueError, RecursionError):
+        raise InvalidSpecError('Should be JSON, such as {"prompt": "my_column"}.', field="fields") from None
+    with _as_request_fault():
+        reading = Reading.model_validate(options)
     check_opening(file.file)
-    return datasets.describe(datasets.add_dataset(store, file.filename or "", file.file))
+    return datasets.add_upload(store, file.filename or "", file.file, reading)
+
+
+@contextmanager
+def _as_request_fault() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise RequestValidationError([{**each, "loc": ("body", *each["loc"])} for each in error.errors()]) from None
 
 
 @router.get("/datasets")

@@ -12,6 +12,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from sse_starlette import EventSourceResponse
 
 from api.jobs.archive import FolderArchive
+from api.jobs.service import read_job
 from api.paging import Paging, PagingParameter, StoreParameter
 from d2po_core.errors import ConflictError
 from d2po_store import ledger
@@ -24,11 +25,6 @@ router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 _EVENT_STREAM = "text/event-stream"
 _TAR = "application/x-tar"
 _POLL_SECONDS = 0.25
-
-
-def _job(store: Store, job_id: str) -> JobRow:
-    with store.read() as session:
-        return ledger.get_job(session, job_id)
 
 
 def _page(
@@ -67,13 +63,13 @@ def list_events(
     """With `Accept: text/event-stream`, a stream that ends when the job does. Any id serves as a cursor."""
     if _EVENT_STREAM not in accept:
         return _page(store, job_id, paging, EventRow.id, Event.model_validate)
-    return EventSourceResponse(_follow(store, _job(store, job_id).id, last_event_id or str(paging.number())))
+    return EventSourceResponse(_follow(store, read_job(store, job_id).id, last_event_id or str(paging.number())))
 
 
 async def _follow(store: Store, job_id: str, cursor: str) -> AsyncIterator[dict[str, str]]:
     while True:
         # The status is read first, so that the job's last event cannot slip between the two reads.
-        ended = (await run_in_threadpool(_job, store, job_id)).status.has_ended
+        ended = (await run_in_threadpool(read_job, store, job_id)).status.has_ended
         page = await run_in_threadpool(_page, store, job_id, Paging(1000, cursor), EventRow.id, Event.model_validate)
         for event in page.items:
             cursor = str(event.id)
@@ -87,7 +83,7 @@ async def _follow(store: Store, job_id: str, cursor: str) -> AsyncIterator[dict[
 @router.get("/evaluations")
 def list_evaluations(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Job]:
     """Each is a job, with its figures in `result`. They appear once the model is trained."""
-    query = select(JobRow).where(JobRow.parent_id == _job(store, job_id).id, JobRow.kind == Kind.EVALUATE)
+    query = select(JobRow).where(JobRow.parent_id == read_job(store, job_id).id, JobRow.kind == Kind.EVALUATE)
     with store.read() as session:
         return paging.rows(session, query, JobRow.id, Job.model_validate)
 
@@ -95,7 +91,7 @@ def list_evaluations(job_id: str, store: StoreParameter, paging: PagingParameter
 @router.get("/comparisons")
 def list_comparisons(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Comparison]:
     """Of an evaluation: each prompt with both answers and both verdicts."""
-    job = _job(store, job_id)
+    job = read_job(store, job_id)
     if "comparisons" not in job.artifacts:
         raise ConflictError("Only an evaluation that has succeeded has comparisons. See /jobs/{id}/evaluations.")
     return paging.lines(store, job.artifacts["comparisons"], Comparison)
@@ -104,7 +100,7 @@ def list_comparisons(job_id: str, store: StoreParameter, paging: PagingParameter
 @router.get("/model", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}})
 def download_model(job_id: str, store: StoreParameter) -> StreamingResponse:
     """A tar of the weights, the tokenizer and the run record. Unpacked, `from_pretrained` loads it."""
-    job = _job(store, job_id)
+    job = read_job(store, job_id)
     if not job.has_model:
         raise ConflictError(f"The job has no model; its status is {job.status}.")
     archive = FolderArchive(store.objects, job.artifacts["model"], job.created_at)

@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Body, Header, Query
 from sqlalchemy import select
 
 from api.jobs import service
 from api.paging import PagingParameter, StoreParameter
-from d2po_core.specs import Identifier, TrainSpec
+from d2po_core.specs import Identifier, JobSpec
+from d2po_core.specs.jobs import JOB_KINDS
 from d2po_store import ledger
 from d2po_store.tables import JobRow
 from d2po_store.views import Job, Kind, Page, Status
@@ -17,7 +18,7 @@ router = APIRouter(tags=["jobs"])
 
 @router.post("/jobs", status_code=201)
 def submit_job(
-    spec: TrainSpec,
+    spec: Annotated[JobSpec, Body()],
     store: StoreParameter,
     idempotency_key: Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")] = None,
 ) -> Job:
@@ -30,10 +31,13 @@ def list_jobs(
     store: StoreParameter,
     paging: PagingParameter,
     status: Status | None = None,
+    kind: Annotated[Kind | None, Query(description="Unset: all but previews and dataset checks.")] = None,
     parent: Annotated[Identifier | None, Query(description="List this job's children instead.")] = None,
 ) -> Page[Job]:
     """The newest first."""
-    query = select(JobRow).where(JobRow.parent_id == parent if parent else JobRow.kind == Kind.TRAIN)
+    query = select(JobRow).where(JobRow.parent_id == parent)
+    if kind or not parent:
+        query = query.where(JobRow.kind.in_([kind] if kind else JOB_KINDS))
     if status:
         query = query.where(JobRow.status == status)
     with store.read() as session:
@@ -42,8 +46,7 @@ def list_jobs(
 
 @router.get("/jobs/{job_id}")
 def get_job(job_id: str, store: StoreParameter) -> Job:
-    with store.read() as session:
-        return Job.model_validate(ledger.get_job(session, job_id))
+    return Job.model_validate(service.read_job(store, job_id))
 
 
 @router.post("/jobs/{job_id}/cancel")

@@ -1,68 +1,111 @@
-"""Checks every row of an uploaded file and writes the usable ones as records."""
+"""Checks every row of a dataset's files and writes the usable ones as records."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import PydanticSerializationError
 
-from d2po_core.data.layouts import to_record
-from d2po_core.data.readers import MalformedRow, read_rows
-from d2po_core.data.records import LINES_KEPT, SkippedRow, Tally
+from d2po_core.data.candidates import Candidates
+from d2po_core.data.faults import (
+    LINES_KEPT,
+    MAX_ROW_CHARACTERS,
+    TOO_LONG,
+    MalformedRow,
+    SkippedRow,
+    Tally,
+    UnreadableRest,
+)
+from d2po_core.data.grouping import PromptGroups
+from d2po_core.data.layouts import is_header, read_candidates
+from d2po_core.data.readers import read_rows
+from d2po_core.data.writer import RecordWriter
 from d2po_core.errors import InvalidDatasetError
+from d2po_core.specs import Reading
 
 MAX_NESTING = 100
+_TOO_DEEP = f"the row nests too deeply: the limit is {MAX_NESTING} levels"
 
 
-def check_dataset(upload: Path, records: Path) -> dict[str, Any]:
-    """Return the layout and the counts. If the file cannot be used, the error's details hold them."""
-    layouts: set[str] = set()
-    problems: list[dict[str, Any]] = []
-    skipped = Tally()
-    usable = malformed = 0
-    with records.open("wb") as output:
-        for line, row in read_rows(upload):
-            try:
-                layout, encoded = _convert(row, line)
-            except SkippedRow as reason:
-                skipped.add(str(reason), line)
-            except MalformedRow as problem:
-                malformed += 1
-                if len(problems) < LINES_KEPT:
-                    problems.append({"line": line, "message": str(problem).encode(errors="replace").decode()})
-            else:
-                layouts.add(layout)
-                output.write(encoded)
-                usable += 1
-
-    report = {
-        "layout": "+".join(sorted(layouts)) or None,
-        "rows": usable,
-        "skipped": skipped.reasons,
-        "malformed": malformed,
-        "problems": problems,
-    }
-    if problems:
-        others = f" ({malformed} rows are malformed)" if malformed > 1 else ""
-        raise InvalidDatasetError(f"Line {problems[0]['line']}: {problems[0]['message']}{others}.", details=report)
-    if not usable:
-        raise InvalidDatasetError(f"No row can be trained on: {str(skipped) or 'the file has none'}.", details=report)
-    return report
+def check_dataset(files: Iterable[Path], records: Path, reading: Reading = Reading()) -> dict[str, Any]:  # noqa: B008
+    """Return the layout and the counts. If the files cannot be used, the error's details hold them."""
+    with RecordWriter(records) as writer, closing(PromptGroups(records.with_suffix(".groups"))) as groups:
+        check = _Check(writer)
+        for line, row in _rows(files, reading, records.parent):
+            with check.counting_faults(line):
+                if isinstance(row, MalformedRow):
+                    raise row
+                candidates = read_candidates(row, reading.fields)
+                (groups.add if candidates.is_partial else check.write)(line, candidates)
+        for line, candidates in groups:
+            with check.counting_faults(line):
+                check.write(line, candidates)
+    return check.conclude(reading.skip_malformed)
 
 
-def _convert(row: Any, line: int) -> tuple[str, bytes]:
-    if isinstance(row, MalformedRow):
-        raise row
-    layout, record = to_record(row, line)
-    if _nests_deeper([record.tools, record.template_arguments, record.prompt, record.responses], MAX_NESTING):
-        raise MalformedRow(f"the row nests too deeply: the limit is {MAX_NESTING} levels")
-    try:
-        return layout, record.as_line()
-    except PydanticSerializationError:
-        raise MalformedRow("the text is not valid Unicode; save the file as UTF-8") from None
+def _rows(files: Iterable[Path], reading: Reading, scratch: Path) -> Iterator[tuple[int, Any]]:
+    """Lines count on from one file to the next."""
+    before = line = 0
+    for path in files:
+        for line, row in read_rows(path, partial(is_header, fields=reading.fields), scratch):
+            yield before + line, row
+        before, line = before + line, 0
+
+
+class _Check:
+    def __init__(self, writer: RecordWriter) -> None:
+        self.writer = writer
+        self.layouts: set[str] = set()
+        self.skipped = Tally()
+        self.problems: list[dict[str, Any]] = []
+        self.malformed = 0
+        self.fatal: dict[str, Any] | None = None
+
+    @contextmanager
+    def counting_faults(self, line: int) -> Iterator[None]:
+        try:
+            yield
+        except SkippedRow as reason:
+            self.skipped.add(str(reason), line)
+        except (MalformedRow, RecursionError) as error:
+            message = str(error) if isinstance(error, MalformedRow) else _TOO_DEEP
+            problem = {"line": line, "message": message.encode(errors="replace").decode()[:500]}
+            self.malformed += 1
+            self.problems += [problem] * (len(self.problems) < LINES_KEPT)
+            self.fatal = self.fatal or (problem if isinstance(error, UnreadableRest) else None)
+
+    def write(self, line: int, candidates: Candidates) -> None:
+        self.layouts.add(candidates.layout)
+        record = candidates.to_record(line)
+        if _nests_deeper([record.tools, record.template_arguments, record.prompt, record.responses], MAX_NESTING):
+            raise MalformedRow(_TOO_DEEP)
+        try:
+            stored = record.as_line()
+        except PydanticSerializationError:
+            raise MalformedRow("the text is not valid Unicode; save the file as UTF-8") from None
+        if len(stored) > MAX_ROW_CHARACTERS and len(stored.decode()) > MAX_ROW_CHARACTERS:
+            raise MalformedRow(TOO_LONG)
+        self.writer.write(line, stored)
+
+    def conclude(self, skip_malformed: bool) -> dict[str, Any]:
+        report = self.writer.report() | {
+            "layout": "+".join(sorted(self.layouts)) or None,
+            "skipped": self.skipped.reasons,
+            "malformed": self.malformed,
+            "problems": self.problems,
+        }
+        if self.problems and (self.fatal or not skip_malformed or not len(self.writer)):
+            first = (self.fatal if skip_malformed else None) or self.problems[0]
+            others = f" ({self.malformed} rows are malformed)" if self.malformed > 1 else ""
+            raise InvalidDatasetError(f"Line {first['line']}: {first['message']}{others}.", details=report)
+        if not len(self.writer):
+            reasons = str(self.skipped) or "the file has none"
+            raise InvalidDatasetError(f"No row can be trained on: {reasons}.", details=report)
+        return report
 
 
 def _nests_deeper(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
     inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_nests_deeper(each, levels - 1) for each in inner)
+    return levels == 0 or any(_nests_deeper(each, levels - 1) for each in inner if isinstance(each, dict | list))

@@ -2,31 +2,35 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from d2po_core.data.chat import ChatEncoder
-from d2po_core.data.example import Example, shared_length
-from d2po_core.data.records import Record, SkippedRow, Tally
+from d2po_core.data.example import Example
 
-_ENCODED_TOGETHER = 256
-RESPONSES = 2
+Lengths = NDArray[np.int32]
+"""A count of tokens for every response of a corpus, end to end. `Corpus.responses` says which are whose."""
+
+
+class Entry(NamedTuple):
+    example: Example
+    prompt_digest: bytes
+    ordinal: int
+    """The position of its record in the file that it came from."""
 
 
 class Corpus:
-    """Each example lies in one file as prompt, chosen, rejected."""
+    """Each example lies in one file as its prompt and then its responses."""
 
-    def __init__(self, path: Path, encoder: ChatEncoder, max_length: int) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.max_length = max_length
-        self._encoder = encoder
-        self._bounds = array("q", [0])
-        self._prompt_digests = bytearray()
         self.ordinals = array("q")
-        """The position of each example's record in the file that it came from."""
+        self._bounds = array("q", [0])
+        self._responses_before = array("q", [0])
+        self._ranks = array("h")
+        self._prompt_digests = bytearray()
         path.write_bytes(b"")
 
     def __len__(self) -> int:
@@ -34,63 +38,53 @@ class Corpus:
 
     def __getitem__(self, index: int) -> Example:
         prompt, *responses = (self._tokens[span] for span in self.spans(index))
-        return Example(prompt, tuple(responses))
+        return Example(prompt, tuple(responses), tuple(self._ranks[self.responses(index)]))
 
     @property
     def token_count(self) -> int:
         return self._bounds[-1]
 
+    def no_lengths(self) -> Lengths:
+        return np.zeros(len(self._ranks), np.int32)
+
+    def responses(self, index: int, count: int = 1) -> slice:
+        """Where the responses of `count` examples lie in `Lengths`."""
+        return slice(self._responses_before[index], self._responses_before[index + count])
+
+    def cut(self, index: int, lengths: Lengths) -> Example:
+        return self[index].cut(lengths[self.responses(index)])
+
     def spans(self, index: int) -> list[slice]:
-        """Where the example's prompt and each of its responses lie."""
-        first = index * (1 + RESPONSES)
-        return [slice(self._bounds[piece], self._bounds[piece + 1]) for piece in range(first, first + 1 + RESPONSES)]
+        """Where the example's prompt and each of its responses lie in the file."""
+        own = self.responses(index)
+        return [slice(self._bounds[at], self._bounds[at + 1]) for at in range(own.start + index, own.stop + index + 1)]
 
     def prompt_digest(self, index: int) -> bytes:
         return bytes(self._prompt_digests[16 * index : 16 * (index + 1)])
 
-    def extend(self, records: Iterable[Record]) -> dict[str, Any]:
-        """Add the records that can be trained on. Return which rows were skipped, and which were altered."""
-        skipped, altered = Tally(), Tally()
+    def extend(self, entries: Iterable[Entry]) -> None:
         with self.path.open("ab") as output:
-            for ordinal, record, example in self._usable(records, skipped, altered):
+            for example, digest, ordinal in entries:
                 for piece in (example.prompt, *example.responses):
                     output.write(piece.tobytes())
                     self._bounds.append(self._bounds[-1] + len(piece))
-                self._prompt_digests += record.prompt_digest()
+                self._ranks.extend(example.ranks)
+                self._responses_before.append(len(self._ranks))
+                self._prompt_digests += digest
                 self.ordinals.append(ordinal)
         if len(self):
             self._tokens = np.asarray(np.memmap(self.path, dtype=np.int32, mode="r"))
-        return {"skipped": skipped.reasons, "altered": altered.reasons}
 
-    def _usable(
-        self, records: Iterable[Record], skipped: Tally, altered: Tally
-    ) -> Iterator[tuple[int, Record, Example]]:
-        numbered = enumerate(records)
-        while batch := list(islice(numbered, _ENCODED_TOGETHER)):
-            results = self._encoder.encode([record for _, record in batch])
-            for (ordinal, record), encoded in zip(batch, results, strict=True):
-                try:
-                    if isinstance(encoded, SkippedRow):
-                        raise encoded
-                    example = self._fit(encoded.example)
-                except SkippedRow as reason:
-                    skipped.add(str(reason), record.line)
-                    continue
-                if example.size < encoded.example.size:
-                    altered.add("response_truncated", record.line)
-                if encoded.context_differs:
-                    altered.add("context_differs_from_generation", record.line)
-                yield ordinal, record, example
+    def mismatched(self, max_length: int) -> Iterator[Entry]:
+        """For KTO's baseline: each prompt with a response to the next different prompt. There must be one.
 
-    def _fit(self, example: Example) -> Example:
-        room = self.max_length - len(example.prompt)
-        if room <= 0:
-            raise SkippedRow("prompt_exceeds_max_length")
-        if not len(example.prompt) or not all(example.lengths):
-            raise SkippedRow("empty_after_chat_template")
-        chosen, rejected = example.responses
-        if np.array_equal(chosen, rejected):
-            raise SkippedRow("identical_after_chat_template")
-        if shared_length(chosen, rejected) >= room:
-            raise SkippedRow("identical_within_max_length")
-        return example.cut([room] * RESPONSES)
+        The partners are fixed, so that the reference scores them once and no row ever meets its own answer.
+        """
+        count, partner = len(self), 0
+        for index in range(count):
+            partner = max(partner, index + 1)
+            while self.prompt_digest(partner % count) == self.prompt_digest(index):
+                partner += 1
+            prompt, foreign = self[index].prompt, self[partner % count].responses
+            response = foreign[index % len(foreign)][: max_length - len(prompt)]
+            yield Entry(Example(prompt, (response,), (0,)), self.prompt_digest(index), self.ordinals[index])

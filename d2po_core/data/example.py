@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ def shared_length(first: Tokens, second: Tokens) -> int:
 class Example:
     prompt: Tokens
     responses: tuple[Tokens, ...]
+    ranks: tuple[int, ...] = (0, 1)
+    """Of each response. Those of rank 0 are the chosen ones."""
 
     @property
     def lengths(self) -> list[int]:
@@ -33,5 +36,18 @@ class Example:
     def size(self) -> int:
         return len(self.prompt) + sum(self.lengths)
 
+    @property
+    def chosen_lengths(self) -> list[int]:
+        return [length for length, rank in zip(self.lengths, self.ranks, strict=True) if rank == 0]
+
+    def openings(self) -> list[int]:
+        """For each response, its latest first difference with any sibling."""
+        shared = [0] * len(self.responses)
+        for first, second in combinations(range(len(shared)), 2):
+            length = shared_length(self.responses[first], self.responses[second])
+            shared[first], shared[second] = max(shared[first], length), max(shared[second], length)
+        return shared
+
     def cut(self, lengths: Iterable[int]) -> "Example":
-        return Example(self.prompt, tuple(r[:length] for r, length in zip(self.responses, lengths, strict=True)))
+        responses = tuple(response[:length] for response, length in zip(self.responses, lengths, strict=True))
+        return Example(self.prompt, responses, self.ranks)

@@ -1,134 +1,244 @@
-"""Recognises a row's layout and turns it into a record."""
+"""Recognises a row's layout by its columns, and reads its candidates."""
 
-import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache, partial
+from statistics import fmean
 from typing import Any
 
-from d2po_core.data.readers import MalformedRow
-from d2po_core.data.records import Message, Record, SkippedRow
+from d2po_core.data.candidates import Candidates
+from d2po_core.data.faults import MalformedRow, SkippedRow
+from d2po_core.data.messages import is_transcript, said, transcript_turns
+from d2po_core.data.records import Form, Message
+from d2po_core.data.row import Row, mapped_columns
+from d2po_core.data.values import column_name, flag, number, parsed, text
 
-_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
-_SHAREGPT_ROLES = _ROLES | {"human": "user", "gpt": "assistant", "observation": "tool", "function_call": "assistant"}
-_SIDES = ("chosen", "rejected")
+Reader = Callable[[Row], Candidates]
+_RATING_COLUMNS = ("score_{}", "{}_score", "{}_rating", "{}_avg_rating")
+_STRING_PAIR_LAYOUTS = {"instruction": "alpaca", "question": "orca", "input": "argilla", "conversations": "sharegpt"}
+_WORD_START = re.compile(r"\s+\S*\Z")
 
 
-def to_record(row: Any, line: int) -> tuple[str, Record]:
-    """The layout's name and the record. Raises MalformedRow or SkippedRow."""
-    if not isinstance(row, dict):
-        raise MalformedRow("a row must be a JSON object")
-    for side in _SIDES:
-        if row.get(side) is None:
-            raise MalformedRow(f"'{side}' is missing; the row has {list(row)[:10]}")
-    if row.get("conversations") is not None:
-        layout, conversations = "sharegpt", _sharegpt_conversations(row)
+def _pair(layout: str, sides: list[list[Message]], margin: float = 1, form: Form = "chat") -> Candidates:
+    """`margin` is how much better the first side is."""
+    return Candidates(layout, sides, [margin, 0], form)
+
+
+def _named(row: Row, *names: str) -> list[list[Message]]:
+    return row.conversations({name: row[name] for name in names})
+
+
+def _margin(row: Row) -> float:
+    """Ratings beside a pair can show that it is a tie, or that its label is doubtful."""
+    if str(row.get("status")).strip().lower() == "tie":
+        return 0
+    for pattern in _RATING_COLUMNS:
+        if pattern.format("chosen") in row:
+            chosen, rejected = (row.number(pattern.format(side)) for side in ("chosen", "rejected"))
+            if chosen is not None and rejected is not None:
+                if chosen < rejected:
+                    raise SkippedRow("rejected_rated_higher")
+                return chosen - rejected
+    return 1
+
+
+def _form(row: Row, *answers: str) -> Form:
+    """Plain strings under TRL's names may be raw text, as they are to TRL, or chat turns."""
+    plain = row.prompt_column == "prompt" and all(isinstance(row[name], str) for name in ("prompt", *answers))
+    chat = any(row.get(name) for name in ("system", "history", "tools", "chat_template_kwargs"))
+    return "either" if plain and not chat and row.prompt() == [said("user", row["prompt"])] else "chat"
+
+
+def _chosen_and_rejected(row: Row) -> Candidates:
+    strings = isinstance(row["chosen"], str) and isinstance(row["rejected"], str)
+    if is_transcript(row["chosen"]) and is_transcript(row["rejected"]):
+        return _pair("hh_rlhf", [transcript_turns(row[side]) for side in ("chosen", "rejected")], _margin(row))
+    if strings and not row.prompt_column:
+        return _pair("trl_implicit", _split_common_opening(row), _margin(row), "raw")
+    column = row.prompt_column or ""
+    if strings and isinstance(row[column], str):
+        layout = _STRING_PAIR_LAYOUTS.get(column, "trl_standard")
     else:
-        layout, conversations = "trl_conversational", _trl_conversations(row)
-    if system := row.get("system"):
-        conversations = [_with_system(conversation, system) for conversation in conversations]
-    prompt, responses = _split_last_turns(conversations)
-    record = Record(
-        line=line,
-        prompt=prompt,
-        responses=responses,
-        tools=_tools(row.get("tools")),
-        template_arguments=_embedded_json(row.get("chat_template_kwargs"), "chat_template_kwargs", dict),
-    )
-    return layout, record
+        layout = "sharegpt" if column == "conversations" else "trl_conversational"
+    return _pair(layout, _named(row, "chosen", "rejected"), _margin(row), _form(row, "chosen", "rejected"))
 
 
-def _trl_conversations(row: dict[str, Any]) -> list[list[Message]]:
-    if any(isinstance(row[side], str) for side in _SIDES):
-        raise MalformedRow(
-            '\'chosen\' and \'rejected\' must be lists of messages, such as [{"role": "assistant", "content": "..."}]'
-        )
-    given = row.get("prompt")
-    prompt = [{"role": "user", "content": given}] if isinstance(given, str) else _messages(given or [], "prompt")
-    sides = [_messages(row[side], side) for side in _SIDES]
-    # Sides that open with a question may hold the whole conversation, which `prompt` then only repeats.
-    repeated = all(side[: len(prompt)] == prompt for side in sides)
-    opens_with_question = all(side and side[0]["role"] != "assistant" for side in sides)
-    return sides if opens_with_question and (repeated or isinstance(given, str)) else [prompt + side for side in sides]
-
-
-def _sharegpt_conversations(row: dict[str, Any]) -> list[list[Message]]:
-    prompt = _messages(row["conversations"], "conversations")
-    sides = [
-        [{"role": "assistant", "content": row[side]}] if isinstance(row[side], str) else row[side] for side in _SIDES
-    ]
-    return [prompt + _messages(turns, name) for turns, name in zip(sides, _SIDES, strict=True)]
-
-
-def _messages(value: Any, name: str) -> list[Message]:
-    if isinstance(value, dict):
-        return [_message(value, name)]
-    if not isinstance(value, list):
-        raise MalformedRow(f"'{name}' must be a list of messages")
-    return [_message(turn, f"{name}[{index}]") for index, turn in enumerate(value)]
-
-
-def _message(turn: Any, name: str) -> Message:
-    if not isinstance(turn, dict):
-        raise MalformedRow(f"'{name}' must be a message object")
-    role_key, text_key, roles = ("from", "value", _SHAREGPT_ROLES) if "from" in turn else ("role", "content", _ROLES)
-    role, text = turn.get(role_key), turn.get(text_key)
-    role = role.strip().lower() if isinstance(role, str) else role
-    if not isinstance(role, str) or role not in roles:
-        raise MalformedRow(f"'{name}.{role_key}' is {role!r:.40}; expected one of {', '.join(roles)}")
-    if role == "function_call":
-        calls = _embedded_json(text, f"{name}.{text_key}", (dict, list))
-        calls = calls if isinstance(calls, list) else [calls]
-        return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": c} for c in calls]}
-    if text is None and turn.get("tool_calls"):
-        text = ""
-    if not isinstance(text, str):
-        raise MalformedRow(f"'{name}.{text_key}' must be text")
-    others = {key: value for key, value in turn.items() if key not in (role_key, text_key) and value is not None}
-    return others | {"role": roles[role], "content": text}
-
-
-def _with_system(conversation: list[Message], system: Any) -> list[Message]:
-    if not isinstance(system, str):
-        raise MalformedRow("'system' must be text")
-    if not conversation or conversation[0]["role"] != "system":
-        return [{"role": "system", "content": system}, *conversation]
-    if conversation[0]["content"] != system:
-        raise MalformedRow("the row has both a 'system' field and a different system message")
-    return conversation
-
-
-def _split_last_turns(conversations: list[list[Message]]) -> tuple[list[Message], list[Message]]:
-    for name, conversation in zip(_SIDES, conversations, strict=True):
-        if not conversation or conversation[-1]["role"] != "assistant":
-            raise MalformedRow(f"'{name}' must end with an assistant message")
-    prompt = conversations[0][:-1]
-    responses = [conversation[-1] for conversation in conversations]
-    if any(conversation[:-1] != prompt for conversation in conversations):
-        raise SkippedRow("different_histories")
-    if not prompt:
-        raise MalformedRow("the row has no prompt")
-    if prompt[-1]["role"] == "assistant":
-        raise MalformedRow("the prompt must not end with an assistant message")
-    if not all(response["content"].strip() or response.get("tool_calls") for response in responses):
-        raise SkippedRow("empty_response")
-    if responses[0] == responses[1]:
+def _split_common_opening(row: Row) -> list[list[Message]]:
+    """Between words, so that neither response starts inside one. Scripts without spaces split where they differ."""
+    texts = [row["chosen"], row["rejected"]]
+    if texts[0] == texts[1]:
         raise SkippedRow("identical_responses")
-    return prompt, responses
+    if not all(map(str.strip, texts)):
+        raise SkippedRow("empty_response")
+    prompt = os.path.commonprefix(texts)  # noqa: RUF071 (characters are what is wanted)
+    if not all(each[len(prompt) :][:1].isspace() or each == prompt for each in texts):
+        tail = prompt[-256:]
+        word = _WORD_START.search(tail)
+        prompt = prompt.removesuffix(word[0]) if word else "" if prompt.isascii() else prompt
+    if not prompt.strip():
+        raise MalformedRow(
+            f"'chosen' and 'rejected' share no opening, and no field is the prompt; the row has {list(row)[:10]}. "
+            "Name the prompt's field with `fields`"
+        )
+    return [[said("user", prompt), said("assistant", each[len(prompt) :])] for each in texts]
 
 
-def _tools(value: Any) -> list[dict[str, Any]] | None:
-    tools = _embedded_json(value, "tools", list)
-    if tools and not all(isinstance(tool, dict) for tool in tools):
-        raise MalformedRow("'tools' must be a list of objects")
-    return [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools] if tools else None
+def _openai(row: Row) -> Candidates:
+    request = parsed(row["input"], "input", dict)
+    row.update(prompt=request.get("messages") or [], tools=request.get("tools"))
+    return _pair("openai", _named(row, "preferred_output", "non_preferred_output"))
 
 
-def _embedded_json(value: Any, name: str, expected: type | tuple[type, ...]) -> Any:
-    """A field that people store either as JSON or as JSON text."""
-    if not value:
-        return None
-    try:
-        parsed = json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        raise MalformedRow(f"'{name}' is not valid JSON") from None
-    if not isinstance(parsed, expected):
-        raise MalformedRow(f"'{name}' must be a JSON {'list' if expected is list else 'object'}")
-    return parsed or None
+def _argilla(row: Row) -> Candidates:
+    return _pair("argilla", _named(row, "chosen_response", "rejected_response"), _margin(row))
+
+
+def _helpsteer_pair(first: str, second: str, preference: str, row: Row) -> Candidates:
+    """A negative preference favours the first."""
+    if (strength := row.number(preference)) is None:
+        raise SkippedRow("unrated")
+    return _pair("helpsteer_preference", _named(row, first, second), -strength)
+
+
+def _arena(row: Row) -> Candidates:
+    winner = column_name(text(row["winner"], "winner"))
+    if winner not in ("model_a", "model_b") and not winner.startswith(("tie", "both_bad")):
+        raise MalformedRow(f"'winner' is {row['winner']!r:.40}; expected model_a, model_b or tie")
+    sides = [row.turns(row[name], name) for name in ("conversation_a", "conversation_b")]
+    return _pair("arena", sides, (winner == "model_a") - (winner == "model_b"))
+
+
+def _arena_55k(row: Row) -> Candidates:
+    questions, sides = row.listed("prompt"), []
+    for name in ("response_a", "response_b"):
+        if len(answers := row.listed(name)) != len(questions):
+            raise MalformedRow(f"'{name}' must have one answer for each turn of 'prompt'")
+        turns = [turn for asked, answer in zip(questions, answers, strict=True) for turn in (asked, answer)]
+        sides.append([said(("user", "assistant")[i % 2], text(turn or "", name)) for i, turn in enumerate(turns)])
+    first, second = (flag(row[name], name) for name in ("winner_model_a", "winner_model_b"))
+    return _pair("arena_55k", sides, first - second)
+
+
+def _list(layout: str, row: Row, name: str, answers: list[Any], scores: Iterable[float | None]) -> Candidates:
+    named = {f"{name}[{place}]": "" if answer is None else answer for place, answer in enumerate(answers)}
+    return Candidates(layout, row.conversations(named), list(scores))
+
+
+def _rated(layout: str, answers: str, ratings: str, row: Row, sign: int = 1) -> Candidates:
+    texts, scores = row.listed(answers), [number(each, ratings) for each in row.listed(ratings)]
+    if len(texts) != len(scores):
+        raise MalformedRow(f"'{answers}' has {len(texts)} items and '{ratings}' has {len(scores)}")
+    return _list(layout, row, answers, texts, (score and sign * score for score in scores))
+
+
+def _ordered(layout: str, name: str, row: Row) -> Candidates:
+    """The best first."""
+    answers = row.listed(name)
+    return _list(layout, row, name, answers, range(0, -len(answers), -1))
+
+
+def _objects(row: Row, name: str) -> list[dict[str, Any]]:
+    if not all(isinstance(item, dict) for item in row.listed(name)):
+        raise MalformedRow(f"'{name}' must be a list of objects")
+    return row.listed(name)
+
+
+def _ranked(layout: str, name: str, answer: str, row: Row) -> Candidates:
+    """The lowest rank is the best."""
+    items = _objects(row, name)
+    ranks = [number(item.get("rank"), f"{name}.rank") for item in items]
+    return _list(layout, row, name, [item.get(answer) for item in items], (rank and -rank for rank in ranks))
+
+
+def _mean_rating(ratings: Iterable[float | None]) -> float | None:
+    given = [rating for rating in ratings if rating is not None]
+    return fmean(given) if given else None
+
+
+def _completions(row: Row) -> Candidates:
+    items = _objects(row, "completions")
+    if any("rank" in item for item in items):
+        return _ranked("nemo", "completions", "completion", row)
+
+    def score(item: dict[str, Any]) -> float | None:
+        """Never `overall_score`, which early releases stored as 10 where it was 1."""
+        aspects = parsed(item.get("annotations") or {}, "annotations", dict).values()
+        mean = _mean_rating(number(parsed(each, "annotations", dict).get("Rating"), "Rating") for each in aspects)
+        return number(item.get("fine-grained_score"), "fine-grained_score") if mean is None else mean
+
+    return _list("ultrafeedback", row, "completions", [item.get("response") for item in items], map(score, items))
+
+
+def _one_rated(layout: str, ratings: tuple[str, ...], row: Row) -> Candidates:
+    return Candidates(layout, _named(row, "response"), [_mean_rating(map(row.number, ratings))], is_partial=True)
+
+
+def _unpaired(name: str, label: str, row: Row) -> Candidates:
+    if name in ("messages", "conversations") and row.prompt_column == name:
+        conversations = [row.turns(parsed(row[name], name), name)]
+    else:
+        conversations = _named(row, name)
+    return Candidates("unpaired", conversations, [0], _form(row, name), label=flag(row[label], label))
+
+
+_LAYOUTS: dict[tuple[str, ...], Reader] = {
+    # Rows with a whole list come first where `chosen` and `rejected` only repeat its ends.
+    ("all_generated_responses", "all_rm_scores"): partial(
+        _rated, "on_policy", "all_generated_responses", "all_rm_scores"
+    ),
+    ("chosen", "rejected"): _chosen_and_rejected,
+    ("chosen_response", "rejected_response"): _argilla,
+    ("input", "preferred_output", "non_preferred_output"): _openai,
+    ("generations", "ratings"): partial(_rated, "distilabel", "generations", "ratings"),
+    ("completions",): _completions,
+    ("answers",): partial(_ranked, "nectar", "answers", "answer"),
+    ("response_1", "response_2", "preference_strength"): partial(
+        _helpsteer_pair, "response_1", "response_2", "preference_strength"
+    ),
+    ("response1", "response2", "overall_preference"): partial(
+        _helpsteer_pair, "response1", "response2", "overall_preference"
+    ),
+    ("conversation_a", "conversation_b", "winner"): _arena,
+    ("prompt", "response_a", "response_b", "winner_model_a", "winner_model_b"): _arena_55k,
+    **{
+        (name, label): partial(_unpaired, name, label)
+        for name in ("completion", "response", "output", "messages", "conversations")
+        for label in ("label", "kto_tag")
+    },
+    # HelpSteer's `verbosity` and `complexity` describe style, not quality.
+    ("response", "helpfulness"): partial(_one_rated, "helpsteer", ("helpfulness", "correctness", "coherence")),
+    ("response", "score"): partial(_one_rated, "rated_rows", ("score",)),
+    ("responses", "scores"): partial(_rated, "rated_list", "responses", "scores"),
+    ("responses", "ranks"): partial(_rated, "ranked_list", "responses", "ranks", sign=-1),
+    ("responses",): partial(_ordered, "ranked_list", "responses"),
+    ("instruction", "output"): partial(_ordered, "alpaca", "output"),
+}
+
+
+@lru_cache(maxsize=256)
+def _reader(columns: frozenset[str], mapped: frozenset[str]) -> Reader | None:
+    """A layout that the user mapped fields for wins over one that merely fits."""
+    fitting = [needed for needed in _LAYOUTS if columns.issuperset(needed)]
+    return _LAYOUTS[max(fitting, key=lambda needed: len(mapped.intersection(needed)))] if fitting else None
+
+
+def is_header(cells: Collection[str], fields: Mapping[Any, str]) -> bool:
+    columns, renamed = set(map(column_name, cells)), mapped_columns(fields)
+    columns |= {
+        ours for ours, path in renamed.items() if columns & {column_name(path), column_name(path.split(".")[0])}
+    }
+    return len(cells) > 1 and _reader(frozenset(columns), frozenset(renamed)) is not None
+
+
+def read_candidates(given: Any, fields: Mapping[Any, str]) -> Candidates:
+    """Raises MalformedRow or SkippedRow."""
+    row = Row(given, fields)
+    if "prompt" in fields and "prompt" not in row:
+        raise MalformedRow(f"'{fields['prompt']}' is missing; the row has {list(given)[:10]}")
+    if not (reader := _reader(frozenset(row), frozenset(fields))):
+        half = next((side for side, other in (("chosen", "rejected"), ("rejected", "chosen")) if other in row), None)
+        fault = f"'{fields.get(half, half)}' is missing" if half else "its fields make up no known layout"
+        advice = "" if half else ". Name them prompt, chosen and rejected, or map them with `fields`"
+        raise MalformedRow(f"{fault}; the row has {list(given)[:10]}{advice}")
+    return reader(row).with_context(row)

@@ -1,130 +1,105 @@
-"""Reads JSON and JSON Lines a row at a time, with the line on which each row starts."""
+"""Reads a file of any supported format a row at a time. The format is told from its content, not its name."""
 
-import json
-import re
-from collections.abc import Iterator
+import gzip
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, TextIO
+from typing import IO, Any
 
+from d2po_core.data.csv_rows import read_csv
+from d2po_core.data.json_rows import ArrayReader, read_lines
 from d2po_core.errors import InvalidDatasetError
 
-MAX_ROW_CHARACTERS = 16 * 2**20
-_READ_SIZE = 2**18
-_TOO_LONG = f"the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters"
-_SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder()
+MAX_EXPANDED_BYTES = 32 * 2**30
+MAX_EXPANSION = 200
+"""Real text expands 3 to 10 times. Repetitive test data may do more, so small files are let through."""
+ANY_EXPANSION_BYTES = 256 * 2**20
+_OPENING_BYTES = 2**18
+_PARQUET_ROWS_AT_ONCE = 64
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 
 
-class MalformedRow(Exception):
-    """The argument says what is wrong with the row."""
-
-
-def check_opening(file: IO[bytes]) -> None:
-    """Refuse at once a file that is plainly something else."""
-    opening = file.read(_READ_SIZE).decode("utf-8-sig", errors="replace")
-    first = opening.lstrip()[:1]
-    if not first:
+def check_opening(file: IO[bytes]) -> str:
+    """The file's format. Refuses at once a file that is plainly something else."""
+    opening = file.read(_OPENING_BYTES)
+    if opening.startswith((_GZIP, _PARQUET)):
+        return "gzip" if opening.startswith(_GZIP) else "parquet"
+    text = opening.decode("utf-8-sig", errors="replace").lstrip()
+    if not text:
         raise InvalidDatasetError("The file is empty.", field="file")
-    if first not in "[{" or "\0" in opening[:4]:
-        line = opening[: opening.index(first)].count("\n") + 1
+    if "\0" in text[:8]:
         raise InvalidDatasetError(
-            f"Line {line}: expected JSON or JSON Lines, uncompressed and saved as UTF-8, "
-            f"but the file starts with {opening.lstrip()[:20]!r}.",
+            "Line 1: the file is not UTF-8 text, Parquet or gzip. Save it as JSON Lines, JSON or CSV in UTF-8; "
+            f"it starts with {opening[:8]!r}.",
             field="file",
+        )
+    return {"[": "array", "{": "lines"}.get(text[0], "csv")
+
+
+def read_rows(
+    path: Path, is_header: Callable[[list[str]], bool], scratch: Path | None = None
+) -> Iterator[tuple[int, Any]]:
+    """Yield (line, row), or (line, MalformedRow) where there is no row. In Parquet, a line is a row's number."""
+    limit = min(MAX_EXPANDED_BYTES, max(ANY_EXPANSION_BYTES, MAX_EXPANSION * path.stat().st_size))
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        if _format(path) == "gzip":
+            path = _unzipped(path, Path(folder, "plain"), limit)
+        if (kind := _format(path)) == "gzip":
+            raise InvalidDatasetError("The file is gzipped twice. Compress it once.", field="file")
+        if kind == "parquet":
+            yield from enumerate(_read_parquet(path, limit), start=1)
+            return
+        # Undecodable bytes survive as surrogates, so that the row that holds them can be named.
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as text:
+            if kind == "csv":
+                yield from read_csv(text, is_header)
+            else:
+                yield from ArrayReader(text).rows() if kind == "array" else read_lines(text)
+
+
+def _format(path: Path) -> str:
+    with path.open("rb") as file:
+        return check_opening(file)
+
+
+def _check_expansion(size: int, limit: int) -> None:
+    if size > limit:
+        raise InvalidDatasetError(
+            f"The file expands past its limit of {limit:,} bytes. Split it, or send it uncompressed.", field="file"
         )
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Yield (line, row), or (line, MalformedRow) where there is no valid JSON."""
-    # Undecodable bytes survive as surrogates, so that the row that holds them can be named.
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as text:
-        is_array = text.read(_READ_SIZE).lstrip().startswith("[")
-        text.seek(0)
-        yield from _ArrayReader(text).rows() if is_array else _read_lines(text)
+def _unzipped(path: Path, plain: Path, limit: int) -> Path:
+    try:
+        with gzip.open(path) as source, plain.open("wb") as target:
+            while chunk := source.read(2**20):
+                target.write(chunk)
+                _check_expansion(target.tell(), limit)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidDatasetError(f"The gzip file is damaged or cut off: {error}.", field="file") from None
+    return plain
 
 
-def _explain(error: Exception) -> MalformedRow:
-    if isinstance(error, json.JSONDecodeError):
-        return MalformedRow(f"not valid JSON: {error.msg}")
-    return MalformedRow("the row nests too deeply" if isinstance(error, RecursionError) else str(error))
+def _read_parquet(path: Path, limit: int) -> Iterator[Any]:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            _check_expansion(sum(group.total_byte_size for group in groups), limit)
+            size = 0
+            for batch in file.iter_batches(_PARQUET_ROWS_AT_ONCE, use_threads=False):
+                size += batch.nbytes  # the metadata counts a repeated value once
+                _check_expansion(size, limit)
+                yield from map(_without_nulls, batch.to_pylist())
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise InvalidDatasetError(f"The Parquet file cannot be read: {error!s:.200}", field="file") from None
 
 
-def _read_lines(text: TextIO) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), ""), start=1):
-        if len(line) > MAX_ROW_CHARACTERS:
-            yield number, MalformedRow(_TOO_LONG)
-            return
-        if line.strip() == "{":
-            yield number, MalformedRow("an object spans several lines: write one row a line, or a JSON array of rows")
-            return
-        if line.strip():
-            try:
-                yield number, json.loads(line)
-            except (ValueError, RecursionError) as error:
-                yield number, _explain(error)
-
-
-class _ArrayReader:
-    """The standard decoder on a moving window. It cannot go on past a syntax error."""
-
-    def __init__(self, text: TextIO) -> None:
-        self.text = text
-        self.window = ""
-        self.position = 0
-        self.line = 1
-
-    def rows(self) -> Iterator[tuple[int, Any]]:
-        try:
-            self._take("[")
-            while not self._take("]"):
-                if not self._peek():
-                    raise MalformedRow("the file ends before the array's closing ']'")
-                yield self.line, self._decode()
-                if not self._take(",") and self._peek() not in ("]", ""):
-                    raise MalformedRow("not valid JSON: expected ',' or ']' after a row")
-            if self._peek():
-                raise MalformedRow("text follows the array's closing ']'")
-        except MalformedRow as problem:
-            yield self.line, problem
-
-    def _advance(self, position: int) -> None:
-        self.line += self.window.count("\n", self.position, position)
-        self.position = position
-
-    def _read_more(self) -> bool:
-        # Doubling keeps the repeated decoding of one long row linear.
-        more = self.text.read(max(_READ_SIZE, len(self.window) - self.position))
-        if more:
-            self.window, self.position = self.window[self.position :] + more, 0
-        return bool(more)
-
-    def _peek(self) -> str:
-        while True:
-            space = _SPACE.match(self.window, self.position)
-            self._advance(space.end() if space else self.position)
-            if self.position < len(self.window) or not self._read_more():
-                return self.window[self.position : self.position + 1]
-
-    def _take(self, character: str) -> bool:
-        found = self._peek() == character
-        self.position += found
-        return found
-
-    def _decode(self) -> Any:
-        while True:
-            try:
-                row, end = _DECODER.raw_decode(self.window, self.position)
-            except json.JSONDecodeError as error:
-                cut_off = error.msg.startswith("Unterminated") or error.pos > len(self.window) - 16
-                if cut_off and len(self.window) - self.position > MAX_ROW_CHARACTERS:
-                    raise MalformedRow(_TOO_LONG) from None
-                if not (cut_off and self._read_more()):
-                    self._advance(error.pos)
-                    raise _explain(error) from None
-            except (ValueError, RecursionError) as error:
-                raise _explain(error) from None
-            else:
-                if end - self.position > MAX_ROW_CHARACTERS:
-                    raise MalformedRow(_TOO_LONG)
-                self._advance(end)
-                return row
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives every object of a column all the keys that any of them has."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value

@@ -3,14 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Message = dict[str, Any]
-LINES_KEPT = 20
+Form = Literal["chat", "raw", "either"]
 
 
 class Record(BaseModel):
@@ -19,40 +19,51 @@ class Record(BaseModel):
     line: int
     prompt: list[Message]
     responses: list[Message]
+    ranks: list[int] | None = Field(None, description="Only where responses tie. The best have rank 0.")
+    label: bool | None = Field(None, description="Of an unpaired row: whether its one response is desirable.")
+    form: Form = Field("chat", description="`raw` text gets no chat template. For `either`, the job decides.")
     tools: list[dict[str, Any]] | None = None
     template_arguments: dict[str, Any] | None = None
+
+    @property
+    def places(self) -> list[int]:
+        """Each response's rank. A lone response has 0 if it is desirable, and 1 if not."""
+        return [int(not self.label)] if self.label is not None else self.ranks or list(range(len(self.responses)))
+
+    def best_and_worst(self) -> Self:
+        if len(self.responses) <= 2:
+            return self
+        return self.model_copy(update={"responses": [self.responses[0], self.responses[-1]], "ranks": None})
 
     def prompt_digest(self) -> bytes:
         """Equal for rows that ask the same thing."""
         return hashlib.blake2b(json.dumps(self.prompt, sort_keys=True).encode(), digest_size=16).digest()
 
     def as_line(self) -> bytes:
-        return self.model_dump_json(exclude_none=True).encode() + b"\n"
+        return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, stride: int = 1) -> Iterator[Record]:
     with path.open("rb") as lines:
-        for line in lines:
-            yield Record.model_validate_json(line)
+        yield from map(Record.model_validate_json, islice(lines, 0, None, stride))
 
 
-class SkippedRow(Exception):
-    """A well-formed row that cannot be trained on. The argument is the reason's stable name."""
+def undecided_records(path: Path) -> Iterator[Record]:
+    """Those whose form is `either`. The others are not parsed."""
+    with path.open("rb") as lines:
+        records = (Record.model_validate_json(line) for line in lines if b'"form":"either"' in line)
+        yield from (record for record in records if record.form == "either")
 
 
-@dataclass
-class Tally:
-    """Rows by reason, with the first line numbers of each."""
+def count_records(path: Path) -> int:
+    with path.open("rb") as lines:
+        return sum(1 for _ in lines)
 
-    reasons: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def add(self, reason: str, line: int) -> None:
-        entry = self.reasons.setdefault(reason, {"count": 0, "lines": []})
-        entry["count"] += 1
-        if len(entry["lines"]) < LINES_KEPT:
-            entry["lines"].append(line)
+def content_of(line: bytes) -> bytes:
+    """A stored record without its line number, which comes first."""
+    return line.partition(b",")[2]
 
-    def __str__(self) -> str:
-        return "; ".join(
-            f"{entry['count']} {reason} (first on line {entry['lines'][0]})" for reason, entry in self.reasons.items()
-        )
+
+def content_digest(line: bytes) -> bytes:
+    return hashlib.sha256(content_of(line)).digest()[:16]

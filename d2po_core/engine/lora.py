@@ -9,8 +9,8 @@ from torch import Tensor, nn
 def _forward(layer: Any, adapter: str, inputs: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
     update = layer.lora_B[adapter](layer.lora_A[adapter](rows) * layer.scaling[adapter])
-    output: Tensor = update.addmm_(rows, layer.base_layer.weight.T)
-    return output.unflatten(0, inputs.shape[:-1])
+    output: Tensor = update.addmm_(rows, layer.base_layer.weight.T).unflatten(0, inputs.shape[:-1])
+    return output
 
 
 def fuse_adapters(model: nn.Module) -> None:

@@ -10,7 +10,9 @@ from transformers import PreTrainedConfig
 from d2po_core.engine.scorer import AttentionPath
 
 # Enough to hide what each pass costs whatever its size, such as adding its gradients.
-_PREFERRED_TOKENS = {"cpu": 1024, "cuda": 16_384}
+PREFERRED_TOKENS = {"cpu": 1024, "cuda": 16_384}
+STATE_BYTES = 12
+"""For each trained weight, beside the fp32 weight itself: its gradient and AdamW's two moments."""
 _USABLE_SHARE = 0.8
 _SMALLEST_BUDGET = 64
 _CGROUP = Path("/sys/fs/cgroup")
@@ -68,5 +70,5 @@ def plan_memory(
         return int(room * _USABLE_SHARE) // activation_bytes(config, precision, recompute=recompute)
 
     recompute = tokens_that_fit(False) < largest_example
-    budget = max(_SMALLEST_BUDGET, min(_PREFERRED_TOKENS[device.type], tokens_that_fit(recompute)))
+    budget = max(_SMALLEST_BUDGET, min(PREFERRED_TOKENS[device.type], tokens_that_fit(recompute)))
     return Plan(precision, path, budget, recompute)

@@ -33,7 +33,7 @@ class PackedRow:
 
 
 def pack(examples: Sequence[Example], device: torch.device) -> PackedRow:
-    pairs = [(example.prompt, response) for example in examples for response in example.responses]
+    pairs = [(example.prompt, response) for example in examples for response in example.responses if len(response)]
     # A response's last token predicts nothing that is scored.
     sequences = [np.concatenate(pair)[:-1] for pair in pairs]
     places = [np.empty(0, np.int64)] * len(sequences)

@@ -5,7 +5,7 @@ its value says how many tokens of each response it covers, so it serves any obje
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,15 +14,13 @@ import torch
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from d2po_core.data.corpus import Corpus
+from d2po_core.data.corpus import Corpus, Lengths
 from d2po_core.engine.engine import Engine, Scores
 from d2po_core.engine.ranks import Ranks
 from d2po_core.errors import Interrupted, NonFiniteError
 from d2po_core.host import Host
 
 EXAMPLES_AN_ENTRY = 32
-Lengths = NDArray[np.int32]
-"""Tokens of each response. Shape: (examples, responses)."""
 _PASSES_AT_ONCE = 8
 
 
@@ -50,6 +48,9 @@ class FrozenScores:
     def get(self, index: int, lengths: list[int]) -> Scores:
         return [torch.tensor(view) for view in self._views(index, lengths)]
 
+    def whole(self, indices: Sequence[int]) -> Iterator[Scores]:
+        return (self.get(index, self.corpus[index].lengths) for index in indices)
+
     def fill(
         self, needed: Lengths, pinned: dict[str, str], engine: Callable[[], Engine], ranks: Ranks, host: Host
     ) -> None:
@@ -58,12 +59,12 @@ class FrozenScores:
         tokens = 0
         for number, start in enumerate(range(0, len(self.corpus), EXAMPLES_AN_ENTRY)):
             indices = range(start, min(start + EXAMPLES_AN_ENTRY, len(self.corpus)))
-            if not needed[start : indices.stop].any():
+            if not needed[self._span(indices)].any():
                 continue
             stretch = self._look_up(number, indices, needed, pinned.get(str(number)), ranks, host)
             if stretch.missing:
                 pending.append(stretch)
-                tokens += sum(self.corpus[index].cut(needed[index]).size for index in stretch.missing)
+                tokens += sum(self.corpus.cut(index, needed).size for index in stretch.missing)
             if pending and tokens >= _PASSES_AT_ONCE * ranks.count * engine().plan.token_budget:
                 self._compute(pending, needed, engine(), host)
                 pending, tokens = [], 0
@@ -74,25 +75,34 @@ class FrozenScores:
         spans = self.corpus.spans(index)[1:]
         return [self._values[span][:length] for span, length in zip(spans, lengths, strict=True)]
 
+    def _span(self, indices: range) -> slice:
+        return self.corpus.responses(indices.start, len(indices))
+
+    def _by_example(self, indices: range, lengths: Lengths) -> Iterator[tuple[int, Lengths]]:
+        starts = np.array([self.corpus.responses(index).start for index in indices])
+        return zip(indices, np.split(lengths, starts[1:] - starts[0]), strict=True)
+
     def _look_up(
         self, number: int, indices: range, needed: Lengths, pinned: str | None, ranks: Ranks, host: Host
     ) -> _Stretch:
         digest = hashlib.sha256(self.identity.encode())
         for example in map(self.corpus.__getitem__, indices):
+            if len(example.responses) != 2:  # or pieces could be grouped into examples in two ways
+                digest.update(b"\xff" * 4 + len(example.responses).to_bytes(4, "little"))
             for piece in (example.prompt, *example.responses):
                 digest.update(len(piece).to_bytes(4, "little") + piece.tobytes())
         prefix = f"reference/{digest.hexdigest()}/"
-        need = needed[indices.start : indices.stop]
+        need = needed[self._span(indices)]
         key, entry = ranks.from_first(lambda: _best_entry(host, prefix, pinned, need))
-        covered = entry["lengths"].copy() if entry else np.zeros_like(need)
+        covered = entry["lengths"].flatten() if entry else np.zeros_like(need)
         if key and entry:
             self.entries[str(number)] = key
             offset = 0
-            for index, lengths in zip(indices, covered, strict=True):
+            for index, lengths in self._by_example(indices, covered):
                 for view in self._views(index, lengths):
                     view[:] = entry["scores"][offset : offset + len(view)]
                     offset += len(view)
-        missing = [indices[row] for row in np.flatnonzero((covered < need).any(1))]
+        missing = [index for index, short in self._by_example(indices, need - covered) if (short > 0).any()]
         return _Stretch(number, indices, prefix, covered, missing)
 
     def _compute(self, stretches: list[_Stretch], needed: Lengths, engine: Engine, host: Host) -> None:
@@ -100,9 +110,9 @@ class FrozenScores:
             raise Interrupted
         host.progress("reference", stretches[0].indices.start, len(self.corpus))
         missing = [index for stretch in stretches for index in stretch.missing]
-        scored = engine.score([self.corpus[index].cut(needed[index]) for index in missing])
+        scored = engine.score([self.corpus.cut(index, needed) for index in missing])
         for index, scores in zip(missing, scored, strict=True):
-            for view, values in zip(self._views(index, needed[index]), scores, strict=True):
+            for view, values in zip(self._views(index, needed[self.corpus.responses(index)]), scores, strict=True):
                 if not values.isfinite().all():
                     raise NonFiniteError(
                         "The untrained model gives non-finite scores. Check its weights.", field="model"
@@ -110,8 +120,8 @@ class FrozenScores:
                 view[:] = values.numpy()
         self.computed += len(missing)
         for stretch in stretches:
-            covered = np.maximum(stretch.covered, needed[stretch.indices.start : stretch.indices.stop])
-            views = [v for i, lengths in zip(stretch.indices, covered, strict=True) for v in self._views(i, lengths)]
+            covered = np.maximum(stretch.covered, needed[self._span(stretch.indices)])
+            views = [v for i, lengths in self._by_example(stretch.indices, covered) for v in self._views(i, lengths)]
             value = save({"lengths": covered, "scores": np.concatenate(views)})
             key = self.entries[str(stretch.number)] = stretch.prefix + hashlib.sha256(value).hexdigest()
             if engine.ranks.is_first:
@@ -121,14 +131,14 @@ class FrozenScores:
 def _best_entry(
     host: Host, prefix: str, pinned: str | None, need: Lengths
 ) -> tuple[str | None, dict[str, np.ndarray] | None]:
-    """The pinned entry if it is still there, or else the one that leaves the fewest examples to compute."""
+    """The pinned entry if it is still there, or else the one that leaves the fewest responses to compute."""
     best: tuple[int, str | None, dict[str, np.ndarray] | None] = (len(need) + 1, None, None)
     for key in sorted(host.cache.keys(prefix), key=lambda key: (key != pinned, key)):
         value = host.cache.get(key)
         if value is None or key != prefix + hashlib.sha256(value).hexdigest():
             continue
         entry = load(value)
-        short = int((entry["lengths"] < need).any(1).sum())
+        short = int((entry["lengths"].ravel() < need).sum())
         if short < best[0]:
             best = (short, key, entry)
         if not short:

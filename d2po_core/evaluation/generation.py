@@ -26,13 +26,7 @@ def generate_answers(
     model: Model, encoder: ChatEncoder, prompts: Sequence[Tokens], max_new_tokens: int
 ) -> Iterator[dict[int, Answer]]:
     """Yield each batch's answers by the index of their prompt. Prompts of like length go together."""
-    declared = model.generation_config.eos_token_id
-    candidates = [
-        encoder.turn_end,
-        encoder.tokenizer.eos_token_id,
-        *(declared if isinstance(declared, list) else [declared]),
-    ]
-    stops = sorted({token for token in candidates if token is not None})
+    stops = encoder.stop_tokens(model.generation_config.eos_token_id)
     # A model's own defaults, such as a repetition penalty, would make its decoding differ from its rival's.
     model.generation_config = GenerationConfig(do_sample=False, eos_token_id=stops, pad_token_id=stops[0])
     context = context_length(model.config) or max(map(len, prompts)) + max_new_tokens

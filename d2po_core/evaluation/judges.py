@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr
 
 from d2po_core.data.records import Message
 
+AGREEMENT_TESTS = {"order_agreement": "itself across the two orders", "label_agreement": "the held-out labels"}
+"""What a judge is tested against, by the name of the result."""
+
 
 class JudgeServer(BaseModel):
     """An OpenAI-compatible server, as the operator registers it."""

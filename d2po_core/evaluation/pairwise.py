@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from d2po_core.data.records import Record
 from d2po_core.errors import EvaluationFailedError, Interrupted
-from d2po_core.evaluation.judges import Judge, Question, Verdict, message_text
+from d2po_core.evaluation.judges import AGREEMENT_TESTS, Judge, Question, Verdict, message_text
 from d2po_core.evaluation.statistics import summarise
 from d2po_core.host import Reporter
 
@@ -111,10 +111,9 @@ def _lengths(answers: Sequence["Answer"]) -> dict[str, float]:
 
 def _doubts(result: dict[str, Any]) -> list[str]:
     """A coin scores one half on either test. The judge passes where its whole interval lies above that."""
-    tests = {"order_agreement": "itself across the two orders", "label_agreement": "the held-out labels"}
     return [
         f"it agreed with {whom} {summary['rate']:.0%} of the time on {summary['count']} pairs"
-        for name, whom in tests.items()
+        for name, whom in AGREEMENT_TESTS.items()
         if (summary := result[name]) and summary["interval"][0] <= 0.5
     ]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from d2po_core.data.chat import ChatEncoder
 from d2po_core.data.records import Record
 from d2po_core.engine.ranks import local_device
 from d2po_core.errors import Interrupted
@@ -17,8 +18,8 @@ from d2po_core.evaluation.local_judge import LocalJudge
 from d2po_core.evaluation.pairwise import judge_answers
 from d2po_core.evaluation.server_judge import ServerJudge
 from d2po_core.host import Reporter
-from d2po_core.models.adapters import as_whole_model, load_adapter
-from d2po_core.models.loading import DTYPES, Model, load_encoder, load_model, resolve_precision
+from d2po_core.models.adapters import load_for_inference
+from d2po_core.models.loading import DTYPES, Model, load_encoder, resolve_precision
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import Evaluation
 
@@ -28,6 +29,7 @@ class Evaluator:
     spec: Evaluation
     precision: str
     """That of training, in which both models answer."""
+    text_format: str
     scratch: Path
     reporter: Reporter
 
@@ -35,14 +37,15 @@ class Evaluator:
         self, trained: ModelSource, base: ModelSource, judge: JudgeServer | ModelSource, held_out: Sequence[Record]
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         prompts = list({record.prompt_digest(): record for record in held_out}.values())[: self.spec.max_prompts]
-        answers = [self._answers(source, prompts, turn) for turn, source in enumerate((trained, base))]
-        labelled = held_out[: self.spec.calibration_pairs]
+        encoder = load_encoder(trained)  # it holds the template of training, which the base must answer in too
+        encoder.plain_is_raw = self.text_format == "raw"
+        answers = [self._answers(source, encoder, prompts, turn) for turn, source in enumerate((trained, base))]
+        labelled = [each.best_and_worst() for each in held_out if each.label is None][: self.spec.calibration_pairs]
         return judge_answers(self._judge(judge), prompts, answers[0], answers[1], labelled, self.reporter)
 
-    def _answers(self, source: ModelSource, prompts: list[Record], turn: int) -> list[Answer]:
+    def _answers(self, source: ModelSource, encoder: ChatEncoder, prompts: list[Record], turn: int) -> list[Answer]:
         done, total = turn * len(prompts), 2 * len(prompts)
         self.reporter.progress("generating", done, total)
-        encoder = load_encoder(source)
         tokens = [encoder.prompt_tokens(record) for record in prompts]
         answers: dict[int, Answer] = {}
         for batch in generate_answers(self._load(source, self.precision), encoder, tokens, self.spec.max_new_tokens):
@@ -60,7 +63,4 @@ class Evaluator:
     def _load(self, source: ModelSource, precision: str) -> Model:
         gc.collect()
         torch.cuda.empty_cache()
-        model = load_model(as_whole_model(source.base or source, self.scratch), DTYPES[precision])
-        if source.base:  # left unmerged, since a merge rounded to bf16 would erase most of the update
-            load_adapter(model, source.folder, trainable=False)
-        return model.to(local_device())
+        return load_for_inference(source, DTYPES[precision], local_device(), self.scratch)

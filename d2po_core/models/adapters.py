@@ -75,6 +75,13 @@ def merge(adapter: Path, base: ModelSource, folder: Path, dtype: torch.dtype = t
         save_model(model, folder)
 
 
+def load_for_inference(source: ModelSource, dtype: torch.dtype, device: torch.device, scratch: Path) -> Model:
+    model = load_model(as_whole_model(source.base or source, scratch), dtype)
+    if source.base:  # left unmerged, since a merge rounded to bf16 would erase most of the update
+        load_adapter(model, source.folder, trainable=False)
+    return model.to(device)
+
+
 def as_whole_model(source: ModelSource, scratch: Path) -> ModelSource:
     """`source` itself, or for an adapter a merged copy. The ranks of a node share the copy."""
     if not source.base:

@@ -4,13 +4,14 @@ import json
 import tempfile
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 from transformers import GenerationConfig
 
+from d2po_core.data.chat import ChatEncoder
 from d2po_core.models.loading import Model
 from d2po_core.models.sources import ADAPTER_CONFIG, ModelSource
 
@@ -48,6 +49,15 @@ def export_adapter(handle: Any, base: ModelSource, folder: Path, dtype: torch.dt
             _amend(folder / ADAPTER_CONFIG, base_model_name_or_path=base.name, revision=base.commit)
 
 
+def export_tokenizer(encoder: ChatEncoder, folder: Path) -> None:
+    """With the template that was trained on. A whole model also learns where that template's answers stop."""
+    encoder.tokenizer.save_pretrained(folder)
+    if (decoding := folder / "generation_config.json").exists():
+        declared = json.loads(decoding.read_bytes()).get("eos_token_id")
+        if (stops := encoder.stop_tokens(declared)) != [declared]:
+            _amend(decoding, eos_token_id=stops)
+
+
 def _gather(state: dict[str, Tensor], model: Model, dtype: torch.dtype, spill: Path, keep: bool) -> dict[str, Tensor]:
     parameters = {id(parameter) for parameter in model.parameters()}
     copies: dict[int, Tensor] = {}  # tied weights stay one tensor
@@ -61,7 +71,7 @@ def _gather(state: dict[str, Tensor], model: Model, dtype: torch.dtype, spill: P
 def _whole(tensor: Tensor, dtype: torch.dtype, spill: Path, keep: bool) -> Tensor:
     if not isinstance(tensor, DTensor):
         return tensor if not keep or (tensor.is_cpu and tensor.dtype == dtype) else on_disk(tensor, dtype, spill)
-    whole = tensor.to(dtype).full_tensor()
+    whole = cast(DTensor, tensor.to(dtype)).full_tensor()
     return on_disk(whole, dtype, spill) if keep else torch.empty(0)
 
 

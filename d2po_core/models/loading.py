@@ -6,11 +6,10 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from jinja2 import TemplateError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, PreTrainedConfig
 
-from d2po_core.data.chat import ChatEncoder
+from d2po_core.data.chat import TEMPLATE_ERRORS, ChatEncoder
 from d2po_core.errors import InvalidSpecError, NoChatTemplateError, UnsupportedModelError
 from d2po_core.models.sources import ModelSource
 
@@ -59,20 +58,17 @@ def load_skeleton(source: ModelSource) -> Model:
         return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
 
-def load_encoder(source: ModelSource) -> ChatEncoder:
+def load_encoder(source: ModelSource, chat_template: str | None = None) -> ChatEncoder:
+    """`chat_template` replaces the tokenizer's own, also in what is saved from it."""
     with _blaming(source):
         tokenizer = AutoTokenizer.from_pretrained(source.tokenizer_folder, **_LOCAL)
-    if not tokenizer.chat_template:
-        raise NoChatTemplateError(
-            f"{source.name} has no chat template, so conversations cannot be written in its format. "
-            "Use its instruction-tuned version, or add a chat_template.jinja to it.",
-            field=source.field,
-        )
+    tokenizer.chat_template = chat_template or tokenizer.chat_template
     try:
         return ChatEncoder(tokenizer)
-    except (TemplateError, TypeError, ValueError) as error:
+    except TEMPLATE_ERRORS as error:
+        owner, field = ("", "chat_template") if chat_template else (f" of {source.name}", source.field)
         raise NoChatTemplateError(
-            f"The chat template of {source.name} fails on a plain question and answer: {error}", field=source.field
+            f"The chat template{owner} fails on a plain question and answer: {error!s:.300}", field=field
         ) from error
 
 

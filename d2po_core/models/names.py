@@ -7,8 +7,8 @@ from pathlib import PurePath
 from d2po_core.errors import InvalidSpecError
 
 JOB_PREFIX = "job:"
-_PART = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
-_HUB_NAME = re.compile(rf"({_PART}/)?{_PART}(@{_PART}(/{_PART})*)?")
+HUB_PART = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
+_HUB_NAME = re.compile(rf"({HUB_PART}/)?{HUB_PART}(@{HUB_PART}(/{HUB_PART})*)?")
 _JOB_NAME = re.compile(rf"{JOB_PREFIX}[A-Za-z0-9_]{{1,64}}")
 
 

@@ -13,7 +13,9 @@ from d2po_core.errors import ModelChangedError, ModelNotFoundError, UnsupportedM
 from d2po_core.models.names import check_model_name, check_under_roots, is_folder, job_id
 
 ADAPTER_CONFIG = "adapter_config.json"
-_HUB_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+HUB_ERRORS = (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled)
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+_HUB_FILES = [*_SMALL_FILES, "*.safetensors"]
 _HUB_EXTRAS = ["*/*", "consolidated*"]
 _MAX_ADAPTER_DEPTH = 8
 
@@ -58,6 +60,8 @@ class ModelFinder:
     pin: Callable[[str, str], str]
     """Record a name's version unless one is recorded already, and return the one that holds."""
     fetch_job_model: Callable[[str], Path]
+    weights: bool = True
+    """Without them, only the configuration and the tokenizer are fetched."""
 
     def find(self, name: str, field: str = "model", depth: int = 0) -> ModelSource:
         if job := job_id(name):
@@ -66,7 +70,7 @@ class ModelFinder:
             source = self._from_folder(name, field)
         else:
             source = self._from_hub(name, field)
-        if not any(source.folder.glob("*.safetensors")):
+        if self.weights and not any(source.folder.glob("*.safetensors")):
             raise UnsupportedModelError(f"{name} has no safetensors weights. Convert it to safetensors.", field=field)
         if not (source.folder / ADAPTER_CONFIG).exists():
             return source
@@ -79,7 +83,7 @@ class ModelFinder:
         check_under_roots(folder, [root.resolve() for root in self.roots], field)
         if not folder.is_dir():
             raise ModelNotFoundError(f"The worker has no folder {name}.", field=field)
-        version = _hash_folder(folder)
+        version = _hash_folder(folder) if self.weights else "unread"
         if self.pin(name, version) != version:
             raise ModelChangedError(
                 f"The files in {name} differ from those that the job started with. Restore them and submit it again.",
@@ -93,11 +97,11 @@ class ModelFinder:
             snapshot = snapshot_download(
                 repository,
                 revision=self.pinned(name) or revision or None,
-                allow_patterns=_HUB_FILES,
+                allow_patterns=_HUB_FILES if self.weights else _SMALL_FILES,
                 ignore_patterns=_HUB_EXTRAS,
             )
-        except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
-            if not _is_refusal(error):
+        except HUB_ERRORS as error:
+            if not is_refusal(error):
                 raise
             raise ModelNotFoundError(
                 f"{name} is not on the hub, or the worker may not read it. Check the name and revision; "
@@ -110,10 +114,10 @@ class ModelFinder:
         return ModelSource(repository, folder, folder.name, field)
 
 
-def _is_refusal(error: BaseException) -> bool:
+def is_refusal(error: BaseException) -> bool:
     """Whether the hub said no, as opposed to not answering."""
     if isinstance(error, LocalEntryNotFoundError):
-        return error.__cause__ is None or _is_refusal(error.__cause__)
+        return error.__cause__ is None or is_refusal(error.__cause__)
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (400, 401, 403, 404)
     return isinstance(error, HFValidationError | OfflineModeIsEnabled)

@@ -8,7 +8,7 @@ from torch.distributed.tensor import DTensor
 
 from d2po_core.engine.engine import Engine
 from d2po_core.engine.lora import fuse_adapters
-from d2po_core.engine.memory import Plan, free_bytes, plan_memory
+from d2po_core.engine.memory import STATE_BYTES, Plan, free_bytes, plan_memory
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import AttentionPath, Scorer
 from d2po_core.engine.sharding import shard
@@ -21,8 +21,12 @@ from d2po_core.models.sources import ModelSource
 from d2po_core.specs import Training
 from d2po_core.training.data import PreparedData
 
-_STATE_BYTES = 12
-"""For each trained weight, beside the fp32 weight itself: its gradient and AdamW's two moments."""
+
+def bytes_a_weight(training: Training) -> float:
+    """Of the model's own weights, with their optimiser state if they are trained."""
+    if not training.lora:
+        return 4 + STATE_BYTES
+    return 0.5 if training.lora.quantize else DTYPES[training.precision].itemsize
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Assembler:
         offload = self.training.offload_optimizer
         # peft keeps adapters in fp32 by itself, which is all that a quantised model needs.
         sharded = not quantized and (self.ranks.count > 1 or offload or dtype != torch.float32)
-        self._check_room(base, 0.5 if quantized else dtype.itemsize if lora else 4 + _STATE_BYTES, offload)
+        self._check_room(base, bytes_a_weight(self.training), offload)
         path = plan.path if plan else self._checked_path(base)
 
         model = load_model(base, None if sharded else dtype, quantize_on=self.ranks.device if quantized else None)
@@ -102,10 +106,10 @@ class Assembler:
         sharing = self.ranks.local_count if device.type == "cpu" else 1
         return min(self.ranks.gather(free_bytes(device) // sharing))
 
-    def _check_room(self, source: ModelSource, bytes_a_weight: float, offload: bool) -> None:
+    def _check_room(self, source: ModelSource, size: float, offload: bool) -> None:
         """Fail with advice now, rather than be killed by the system later."""
         device = torch.device("cpu") if offload else self.ranks.device
-        needed = load_skeleton(source).num_parameters() * bytes_a_weight / self.ranks.count
+        needed = load_skeleton(source).num_parameters() * size / self.ranks.count
         if needed > (free := self._free_bytes(device)):
             raise OutOfMemoryError(
                 f"{source.name} needs {needed / 2**30:.1f} GiB on each {device.type} device before any activations, "
@@ -118,7 +122,7 @@ class Assembler:
         device, largest = self.ranks.device, self.data.largest_example
         if plan is None:
             shards = (p.to_local() if isinstance(p, DTensor) else p for p in scorer.parameters() if p.requires_grad)
-            to_come = sum(_STATE_BYTES * shard.numel() for shard in shards if shard.device.type == device.type)
+            to_come = sum(STATE_BYTES * shard.numel() for shard in shards if shard.device.type == device.type)
             room = self._free_bytes(device) - max(self.ranks.gather(to_come))
             config = scorer.model.config.get_text_config()
             plan = plan_memory(config, self.training.precision, scorer.path, largest, room, device)

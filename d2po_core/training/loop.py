@@ -14,6 +14,7 @@ from d2po_core.engine.engine import Engine
 from d2po_core.errors import Interrupted, NonFiniteError
 from d2po_core.host import Host
 from d2po_core.training.checkpoints import Checkpoints, RunState
+from d2po_core.training.collapse import CollapseWatch
 from d2po_core.training.measures import Figures, Measures, mean_figures
 
 CHECKPOINT_SECONDS = 600
@@ -29,6 +30,7 @@ class Trainer:
         self.pins = pins
         self.host = host
         self.data = measures.data
+        self._scoring = measures.by_engine(engine)
         self.schedule = self.data.schedule
         self.settings = self.schedule.training
         self.weights: dict[str, Tensor] = {
@@ -47,7 +49,7 @@ class Trainer:
             fused=True,
         )
 
-    def run(self, done: int) -> dict[str, Any]:
+    def run(self, done: int, watch: CollapseWatch) -> dict[str, Any]:
         """Train from the step after `done` to the end, and return the last step's metrics."""
         if done:
             self.checkpoints.restore(self.weights, self.optimizer, done)
@@ -59,8 +61,9 @@ class Trainer:
             for step in range(done + 1, last + 1):
                 metrics = self._update(step)
                 if len(self.data.held_out) and (step % self.schedule.validate_every == 0 or step == last):
-                    metrics["validation"] = self._finite(self.measures.held_out_now(self.engine), step)
+                    metrics["validation"] = self._finite(self.measures.held_out(self._scoring), step)
                 self.host.metrics(step, metrics)
+                watch.see(step, metrics)
                 self.host.progress("training", step, last)
                 if step == last:
                     break
@@ -80,9 +83,10 @@ class Trainer:
     def _update(self, step: int) -> dict[str, Any]:
         started = time.perf_counter()
         indices = self.schedule.batch(step).tolist()
-        examples = [self.data.corpus[index].cut(self.data.training_needs[index]) for index in indices]
+        examples = [self.data.corpus.cut(index, self.data.training_needs) for index in indices]
+        update = self.measures.update(indices, step, self._scoring)
         figures = mean_figures(
-            self.engine.accumulate(examples, lambda i, scores: self.measures.loss(indices[i], scores))
+            self.engine.accumulate(examples, lambda i, scores: self.measures.loss(indices[i], scores, update))
         )
         for weight in self.weights.values():
             if weight.grad is None:  # an unused weight still needs optimiser state, for checkpoints to be alike
@@ -108,7 +112,7 @@ class Trainer:
     def _check_weights(self, step: int) -> None:
         """An update can break the model without showing in its own loss, which was taken before it."""
         example = self.data.corpus[int(self.schedule.batch(step)[0])]
-        probe = Example(example.prompt[-4:], (example.responses[0][:4],))
+        probe = Example(example.prompt[-4:], (example.responses[0][:4],), (0,))
         score = sum(response.sum().item() for response in self.engine.score([probe])[0])
         with torch.no_grad():
             self._finite({"norm of the weights": _norm(list(self.weights.values())).item(), "score": score}, step)

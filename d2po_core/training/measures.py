@@ -1,31 +1,41 @@
-"""The loss of a pair with the figures reported beside it, and their means over held-out pairs."""
+"""The loss of an example with the figures reported beside it, and their means over held-out examples."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from torch import Tensor
 
 from d2po_core.engine.engine import Engine, Scores
 from d2po_core.engine.reference import FrozenScores
-from d2po_core.objectives import needed_lengths, pair_loss, rewards
-from d2po_core.specs import Objective
+from d2po_core.objectives.losses import Update, example_loss
+from d2po_core.objectives.weights import needed_lengths
+from d2po_core.specs.objectives import KTO, SFT, Objective
 from d2po_core.training.data import PreparedData
 
 Figures = dict[str, float]
+Scoring = Callable[[Sequence[int]], Iterator[Scores]]
+"""A policy's scores of whole examples, by their indices."""
 _SCORED_TOGETHER = 256
 
 
 def mean_figures(rows: list[Figures]) -> Figures:
-    return {name: fmean(row[name] for row in rows) for name in rows[0]}
+    """Each over the rows that have it: an unpaired row has only one side."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: fmean(row[name] for row in rows if name in row) for name in names}
 
 
 def _win(margin: float) -> float:
     return 0.5 if margin == 0 else float(margin > 0)
 
 
-def _likelihoods(scores: Scores) -> Figures:
-    chosen, rejected = (response.detach().double().mean().item() for response in scores)
-    return {"logp_chosen": chosen, "logp_rejected": rejected}
+def _sides(ranks: Sequence[int]) -> dict[str, int]:
+    """Which responses are reported: of a list, the best and the worst."""
+    return {side: at for side, at, has in (("chosen", 0, not ranks[0]), ("rejected", -1, ranks[-1])) if has}
+
+
+def _mean(scores: Tensor) -> float:
+    return scores.detach().double().mean().item()
 
 
 @dataclass(frozen=True)
@@ -34,36 +44,55 @@ class Measures:
     data: PreparedData
     reference: FrozenScores | None
 
-    def loss(self, index: int, scores: Scores) -> tuple[Tensor, Figures]:
-        lengths = [len(response) for response in scores]
-        reference = self.reference.get(index, lengths) if self.reference else None
-        chosen, rejected = rewards(self.objective, self.data.corpus[index], scores, reference)
-        loss = pair_loss(chosen, rejected)
-        margin = (chosen - rejected).item()
-        return loss, {
-            "loss": loss.item(),
-            "reward_chosen": chosen.item(),
-            "reward_rejected": rejected.item(),
-            "reward_margin": margin,
-            "reward_accuracy": _win(margin),
-            **_likelihoods(scores),
-        }
+    def by_engine(self, engine: Engine) -> Scoring:
+        def score(indices: Sequence[int]) -> Iterator[Scores]:
+            for first in range(0, len(indices), _SCORED_TOGETHER):
+                yield from engine.score([self.data.corpus[i] for i in indices[first : first + _SCORED_TOGETHER]])
 
-    def held_out_before(self, start: FrozenScores) -> Figures:
-        corpus = self.data.corpus
-        return mean_figures([self._held_out(i, start.get(i, corpus[i].lengths)) for i in self.data.held_out.tolist()])
+        return score
 
-    def held_out_now(self, engine: Engine) -> Figures:
-        rows = []
-        for first in range(0, len(self.data.held_out), _SCORED_TOGETHER):
-            indices = self.data.held_out[first : first + _SCORED_TOGETHER].tolist()
-            scored = engine.score([self.data.corpus[index] for index in indices])
-            rows += [self._held_out(index, scores) for index, scores in zip(indices, scored, strict=True)]
-        return mean_figures(rows)
+    def update(self, indices: Sequence[int], step: int, policy: Scoring) -> Update:
+        """For KTO this takes a forward pass, since its baseline must be known before any gradient."""
+        chosen_tokens = fmean(sum(self.data.corpus[index].chosen_lengths) for index in indices)
+        baseline = 0.0
+        if isinstance(self.objective, KTO) and self.reference:
+            rows = [self.data.mismatched(index) for index in indices]
+            pairs = zip(policy(rows), self.reference.whole(rows), strict=True)
+            baseline = max(0.0, fmean((own.double() - other).sum().item() for [own], [other] in pairs))
+        return Update(chosen_tokens, baseline, seed=(self.data.schedule.training.seed, step))
 
-    def _held_out(self, index: int, uncut: Scores) -> Figures:
+    def loss(self, index: int, scores: Scores, update: Update) -> tuple[Tensor, Figures]:
+        example = self.data.corpus[index]
+        reference = self.reference.get(index, [len(response) for response in scores]) if self.reference else None
+        update = replace(update, seed=(*update.seed, index))
+        loss, rewards = example_loss(self.objective, example, scores, reference, update)
+        sides = _sides(example.ranks)
+        figures = {"loss": loss.item()} | {f"logp_{s}": _mean(scores[at]) for s, at in sides.items() if len(scores[at])}
+        if isinstance(self.objective, SFT):
+            return loss, figures
+        figures |= {f"reward_{side}": rewards[at] for side, at in sides.items()}
+        if len(sides) == 2:
+            figures["reward_margin"] = rewards[0] - rewards[-1]
+        # An unpaired response is held against KTO's baseline.
+        bar = self.objective.beta * update.kl_baseline
+        figures["reward_accuracy"] = _win(figures.get("reward_chosen", bar) - figures.get("reward_rejected", bar))
+        if isinstance(self.objective, KTO):
+            figures["kl_baseline"] = update.kl_baseline
+        if reference and "chosen" in sides:
+            figures["log_ratio_chosen"] = _mean(scores[0] - reference[0])
+        return loss, figures
+
+    def held_out(self, policy: Scoring) -> Figures:
+        indices = self.data.held_out.tolist()
+        update = self.update(indices, 0, policy)
+        return mean_figures([self._held_out(*each, update) for each in zip(indices, policy(indices), strict=True)])
+
+    def _held_out(self, index: int, uncut: Scores, update: Update) -> Figures:
         """`accuracy` compares mean token log-probabilities on uncut responses, so no γ, β or reference enters it."""
-        lengths = needed_lengths(self.objective, self.data.corpus[index])
-        _, figures = self.loss(index, [scores[:length] for scores, length in zip(uncut, lengths, strict=True)])
-        likelihoods = _likelihoods(uncut)
-        return figures | likelihoods | {"accuracy": _win(likelihoods["logp_chosen"] - likelihoods["logp_rejected"])}
+        example = self.data.corpus[index]
+        lengths = needed_lengths(self.objective, example)
+        _, figures = self.loss(index, [scores[:n] for scores, n in zip(uncut, lengths, strict=True)], update)
+        figures |= {f"logp_{side}": _mean(uncut[at]) for side, at in _sides(example.ranks).items()}
+        if len(uncut) > 1:
+            figures["accuracy"] = _win(figures["logp_chosen"] - figures["logp_rejected"])
+        return figures

@@ -8,29 +8,22 @@ from typing import Any
 
 import torch
 
-from d2po_core.data.chat import ChatEncoder
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.reference import FrozenScores
-from d2po_core.errors import InvalidSpecError
 from d2po_core.host import Host
 from d2po_core.models import adapters
-from d2po_core.models.export import export_adapter, export_weights
-from d2po_core.models.loading import DTYPES, context_length, load_config, load_encoder, resolve_precision
+from d2po_core.models.export import export_adapter, export_tokenizer, export_weights
+from d2po_core.models.loading import DTYPES, resolve_precision
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import Training, TrainSpec
+from d2po_core.specs.objectives import uses_reference
 from d2po_core.training.assembly import Assembler, Policy
 from d2po_core.training.checkpoints import Checkpoints, RunState
-from d2po_core.training.data import PreparedData, prepare_data
+from d2po_core.training.collapse import CollapseWatch
+from d2po_core.training.data import PreparedData, RecordFile, prepare_data
 from d2po_core.training.loop import Trainer
 from d2po_core.training.measures import Measures
-
-
-@dataclass(frozen=True)
-class Inputs:
-    model: ModelSource
-    records: Path
-    validation_records: Path | None = None
-    reference: ModelSource | None = None
+from d2po_core.training.resolve import Inputs, resolve_encoder, resolve_training, with_schedule
 
 
 @dataclass(frozen=True)
@@ -47,19 +40,17 @@ def train(spec: TrainSpec, inputs: Inputs, host: Host, ranks: Ranks) -> Trained:
     host.progress("preparing")
     checkpoints = Checkpoints(host, ranks)
     resumed = checkpoints.fetch()
-    encoder = load_encoder(inputs.model)
-    spec = _with(spec, _resolve_for_model(spec.training, inputs, resumed, ranks, host))
+    precisions = set(ranks.gather(resolve_precision(spec.training.precision, ranks.device)))
+    precision = resumed.plan.precision if resumed else "fp32" if "fp32" in precisions else "bf16"
+    spec, encoder = resolve_encoder(resolve_training(spec, inputs, precision, host), inputs, host)
+    validation = RecordFile(inputs.validation_records) if inputs.validation_records else None
     tokens_file = host.scratch / f"tokens-{ranks.rank}"
-    data = prepare_data(spec, encoder, inputs.records, inputs.validation_records, tokens_file, host)
-    schedule = data.schedule
-    sizes = {"batch_size": schedule.batch_size, "learning_rate": schedule.peak_rate}
-    spec = _with(spec, sizes | {"validate_every": schedule.validate_every})
+    data = prepare_data(spec, encoder, RecordFile(inputs.records), validation, tokens_file, host)
+    spec = with_schedule(spec, data.schedule)
     host.resolved(spec.model_dump(mode="json"))
 
     host.progress("loading")
-    policy, start, reference = _load_and_score(
-        spec, inputs, encoder, Assembler(spec.training, data, ranks, host), resumed
-    )
+    policy, start, reference = _load_and_score(spec, inputs, Assembler(spec.training, data, ranks, host), resumed)
     plan = policy.engine.plan
     host.event(
         "plan",
@@ -71,18 +62,19 @@ def train(spec: TrainSpec, inputs: Inputs, host: Host, ranks: Ranks) -> Trained:
         host.event("resumed", f"Resuming after step {resumed.step}.", step=resumed.step)
     measures = Measures(spec.objective, data, reference)
     pins = {frozen.identity: frozen.entries for frozen in (start, reference) if frozen}
-    last = Trainer(policy.engine, measures, checkpoints, pins, host).run(resumed.step if resumed else 0)
+    before = measures.held_out(start.whole) if len(data.held_out) else {}
+    watch = CollapseWatch(host, reference is start, before.get("logp_chosen"))
+    last = Trainer(policy.engine, measures, checkpoints, pins, host).run(resumed.step if resumed else 0, watch)
 
     host.progress("exporting")
     folder = host.scratch / "model"
     _export(policy, spec.training, folder, ranks)
     if ranks.is_first:
-        encoder.tokenizer.save_pretrained(folder)
-    held_out = {"before": measures.held_out_before(start), "after": last["validation"]} if len(data.held_out) else None
+        export_tokenizer(encoder, folder)
     result = {
-        "steps": schedule.steps,
+        "steps": data.schedule.steps,
         "final_loss": last["loss"],
-        "held_out": held_out,
+        "held_out": {"before": before, "after": last["validation"]} if before else None,
         "data": data.report,
         "reference_pairs_computed": reference.computed if reference else 0,
         "plan": asdict(policy.engine.plan),
@@ -90,29 +82,8 @@ def train(spec: TrainSpec, inputs: Inputs, host: Host, ranks: Ranks) -> Trained:
     return Trained(spec, result, folder, data)
 
 
-def _with(spec: TrainSpec, training: dict[str, Any]) -> TrainSpec:
-    return spec.model_copy(update={"training": spec.training.model_copy(update=training)})
-
-
-def _resolve_for_model(
-    training: Training, inputs: Inputs, resumed: RunState | None, ranks: Ranks, host: Host
-) -> dict[str, Any]:
-    precisions = set(ranks.gather(resolve_precision(training.precision, ranks.device)))
-    precision = resumed.plan.precision if resumed else "fp32" if "fp32" in precisions else "bf16"
-    contexts = [context_length(load_config(source)) for source in (inputs.model, inputs.reference) if source]
-    max_length = min(length for length in (training.max_length, *contexts) if length)
-    if max_length < training.max_length:
-        host.event("warning", f"training.max_length was lowered to the model's context of {max_length} tokens.")
-    return {
-        "precision": precision,
-        "export_precision": training.export_precision or ("fp32" if training.lora else precision),
-        "max_length": max_length,
-        "lora": training.lora and adapters.resolve_lora(training.lora, inputs.model),
-    }
-
-
 def _load_and_score(
-    spec: TrainSpec, inputs: Inputs, encoder: ChatEncoder, assembler: Assembler, resumed: RunState | None
+    spec: TrainSpec, inputs: Inputs, assembler: Assembler, resumed: RunState | None
 ) -> tuple[Policy, FrozenScores, FrozenScores | None]:
     """The policy as it starts, its scores then, and the reference's.
 
@@ -122,15 +93,13 @@ def _load_and_score(
     pinned = resumed.pinned_entries if resumed else {}
     all_needs = data.training_needs + data.held_out_needs
 
-    def frozen(source: ModelSource, quantize: str | None) -> FrozenScores:
+    def frozen(role: str, source: ModelSource, quantize: str | None) -> FrozenScores:
         identity = f"{source.fingerprint}:{spec.training.precision}:{quantize}"
-        return FrozenScores(data.corpus, identity, host.scratch / f"scores-{source.field}-{ranks.rank}")
+        return FrozenScores(data.corpus, identity, host.scratch / f"scores-{role}-{ranks.rank}")
 
     separate = None
     if other := inputs.reference:
-        if load_encoder(other).tokenizer.get_vocab() != encoder.tokenizer.get_vocab():
-            raise InvalidSpecError(f"{other.name} has another vocabulary than the model.", field="reference_model")
-        separate = frozen(other, None)
+        separate = frozen("reference", other, None)
         separate.fill(
             all_needs, pinned.get(separate.identity, {}), cache(lambda: assembler.reference(other)), ranks, host
         )
@@ -138,8 +107,8 @@ def _load_and_score(
         torch.cuda.empty_cache()
 
     policy = assembler.policy(inputs.model, resumed.plan if resumed else None)
-    start = frozen(inputs.model, spec.training.lora.quantize if spec.training.lora else None)
-    is_reference = not separate and not spec.objective.reference_free
+    start = frozen("start", inputs.model, spec.training.lora.quantize if spec.training.lora else None)
+    is_reference = not separate and uses_reference(spec.objective)
     needs = all_needs if is_reference else data.held_out_needs
     start.fill(needs, pinned.get(start.identity, {}), lambda: policy.engine, ranks, host)
     return policy, start, start if is_reference else separate

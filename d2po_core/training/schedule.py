@@ -59,7 +59,8 @@ class Schedule:
 
     @property
     def peak_rate(self) -> float:
-        return self.training.learning_rate or (5e-6 if self.training.lora else 5e-7)
+        assert self.training.learning_rate, "the spec must be resolved first"
+        return self.training.learning_rate
 
     @property
     def validate_every(self) -> int:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from d2po_core.data.layouts import to_record
+from d2po_core.data.layouts import read_candidates
 from d2po_core.errors import EvaluationFailedError
 from d2po_core.evaluation.generation import Answer, generate_answers
 from d2po_core.evaluation.judges import JudgeServer, Question
@@ -15,7 +15,8 @@ from tests.support.judge_server import JUDGE_KEY
 from tests.support.tiny import pair
 
 SHORT_IS_BETTER = [
-    to_record(pair(f"Is {number} {'very ' * number}odd?", "Short.", "Wordier."), 1)[1] for number in range(20)
+    read_candidates(pair(f"Is {number} {'very ' * number}odd?", "Short.", "Wordier."), {}).to_record(1)
+    for number in range(20)
 ]
 
 
@@ -49,7 +50,7 @@ def test_a_judge_that_goes_by_position_is_called_no_better_than_chance(judged):
 
 
 def test_so_is_a_consistent_judge_that_misses_the_labels(judged):
-    mixed = SHORT_IS_BETTER[:10] + [to_record(pair("q", "a longer answer", "short"), 1)[1]] * 10
+    mixed = SHORT_IS_BETTER[:10] + [read_candidates(pair("q", "a longer answer", "short"), {}).to_record(1)] * 10
     result, _ = judged("likes-short", [("a", "bbb")] * 20, mixed)
     assert (result["order_agreement"]["rate"], result["judge_better_than_chance"]) == (1, False)
     assert "the held-out labels 50%" in result["warnings"][0]

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from hypothesis import given
-from hypothesis import strategies as st
 from trl import DPOConfig, DPOTrainer
 
 from d2po_core.data.example import Example, as_tokens
@@ -17,7 +15,8 @@ from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import Scorer
 from d2po_core.host import LocalHost
 from d2po_core.models.loading import load_model
-from d2po_core.objectives import needed_lengths, pair_loss, rewards
+from d2po_core.objectives.losses import Update, example_loss
+from d2po_core.objectives.weights import needed_lengths
 from d2po_core.specs import D2PO, DPO
 from tests.support.plain import d2po_loss, load_plain
 from tests.support.tiny import FAMILIES, VOCABULARY, WINDOW, make_model, make_tokenizer, pair
@@ -51,14 +50,14 @@ def engine_for(source, budget=4096, recompute=False, path="blocks", dtype=torch.
 
 
 def engine_loss(engine, reference, examples, objective):
-    examples = [example.cut(needed_lengths(objective, example)) for example in examples]
-    reference_scores = reference.score(examples) if reference else [None] * len(examples)
+    cut = [example.cut(needed_lengths(objective, example)) for example in examples]
+    reference_scores = reference.score(cut) if reference else [None] * len(examples)
 
     def loss_of(index, scores):
-        loss = pair_loss(*rewards(objective, examples[index], scores, reference_scores[index]))
+        loss, _ = example_loss(objective, examples[index], scores, reference_scores[index], Update())
         return loss, loss.item()
 
-    return np.mean(engine.accumulate(examples, loss_of))
+    return np.mean(engine.accumulate(cut, loss_of))
 
 
 def gradient(model):
@@ -124,42 +123,6 @@ def test_gamma_of_one_gives_trls_loss(tiny, other, tmp_path):
         assert engine_loss(engine_for(tiny), engine_for(other), examples, objective) == pytest.approx(
             expected, abs=1e-5
         )
-
-
-def test_a_case_worked_by_hand():
-    example = Example(as_tokens([1, 1]), (as_tokens([1, 2]), as_tokens([3])))
-    policy, reference = (
-        [torch.tensor([-1.0, -2.0]), torch.tensor([-3.0])],
-        [torch.tensor([-2.0, -4.0]), torch.tensor([-1.0])],
-    )
-    assert rewards(D2PO(gamma=0.5, beta=2), example, policy, reference).tolist() == [4, -4]
-    assert rewards(D2PO(gamma=0.5, beta=2, origin="prompt"), example, policy, reference).tolist() == [1, -1]
-    assert rewards(D2PO(gamma=0.5, beta=2), example, policy, None).tolist() == [-4, -6]
-
-
-def long_example(opening, first, second):
-    return Example(as_tokens([9]), (as_tokens([5] * opening + [1] * first), as_tokens([5] * opening + [2] * second)))
-
-
-@pytest.mark.parametrize(
-    ("objective", "kept"),
-    [(D2PO(), 228), (D2PO(gamma=0.95), 90), (D2PO(gamma=0.99), 459), (D2PO(tail_tolerance=0), 5000), (DPO(), 5000)],
-)
-def test_responses_stop_where_the_decay_has_ended(objective, kept):
-    assert needed_lengths(objective, long_example(0, 5000, 3)) == [kept, 3]
-
-
-@given(st.floats(0.01, 0.999), st.floats(1e-6, 0.5), st.integers(0, 3000), st.integers(0, 600), st.integers(1, 600))
-def test_a_cut_loses_no_more_than_the_tolerance_of_the_weight_after_the_shared_opening(
-    gamma, tolerance, opening, first, second
-):
-    example = long_example(opening, first, second)
-    for kept, length in zip(
-        needed_lengths(D2PO(gamma=gamma, tail_tolerance=tolerance), example), (first, second), strict=True
-    ):
-        weights = gamma ** np.arange(length)
-        assert min(1, length) <= kept - opening <= length
-        assert weights[kept - opening :].sum() <= tolerance * weights.sum() * (1 + 1e-9)
 
 
 def test_the_default_cut_moves_the_gradient_by_about_its_tolerance(tiny):

@@ -1,148 +1,145 @@
+import gzip
 import io
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from d2po_core.data import readers
+from d2po_core.data import csv_rows, json_rows, readers
 from d2po_core.data.check import check_dataset
-from d2po_core.data.records import read_records
 from d2po_core.errors import InvalidDatasetError
+from tests.support.files import FORMATS, as_csv, as_json, as_jsonl, as_parquet
 from tests.support.tiny import pair
 
-ROWS = [pair("Héllo?", "Yes.\u2028Indeed 🙂", "No."), pair("2+2?", "4", "5")]
-LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
-USER, GOOD, BAD = ({"role": r, "content": c} for r, c in (("user", "2+2?"), ("assistant", "4"), ("assistant", "5")))
-SYSTEM = {"role": "system", "content": "Be brief."}
-SHAREGPT = {
-    "conversations": [{"from": "human", "value": "2+2?"}],
-    "chosen": {"from": "gpt", "value": "4"},
-    "rejected": {"from": "gpt", "value": "5"},
-}
+ROWS = [
+    {"prompt": "Héllo; again?", "chosen": ' Yes,\n"indeed"\u2028🙂', "rejected": "N/A"},
+    {"prompt": "2+2?", "chosen": "4", "rejected": "05.0"},
+]
+LINES = as_jsonl(ROWS).decode().split("\n")[:2]
+CSV = as_csv(ROWS, lineterminator="\n").decode()
+HEADER, BODY = CSV.split("\n", 1)
 
 
-@pytest.fixture
-def check(tmp_path):
-    def run(content):
-        if isinstance(content, list):
-            content = "\n".join(map(json.dumps, content))
-        (tmp_path / "upload").write_bytes(content.encode() if isinstance(content, str) else content)
-        report = check_dataset(tmp_path / "upload", tmp_path / "records")
-        return report, list(read_records(tmp_path / "records"))
-
-    return run
+def as_rows(records):
+    return [dict(zip(ROWS[0], (m["content"] for m in r.prompt + r.responses), strict=True)) for r in records]
 
 
 @pytest.mark.parametrize(
     ("content", "lines"),
     [
-        ("\n".join(LINES), [1, 2]),
         ("\ufeff" + "\r\n".join(LINES) + "\r\n", [1, 2]),
         ("\r".join(LINES), [1, 2]),
         ("\n\n" + "\n  \n".join(LINES) + "\n\n", [3, 5]),
+        ("\n".join(LINES).replace('"chosen"', '" Chosen"'), [1, 2]),
         (json.dumps(ROWS), [1, 1]),
         ("\ufeff\r\n[\r\n" + ",\r\n\r\n".join(LINES) + "\r\n]\r\n", [3, 5]),
+        (CSV, [2, 4]),
+        ("\ufeff" + CSV.replace("\n", "\r\n"), [2, 4]),
+        (as_csv(ROWS, delimiter=";"), [2, 4]),
+        (as_csv(ROWS, delimiter="\t"), [2, 4]),
+        (b"sep=;\r\n" + as_csv(ROWS, delimiter=";"), [3, 5]),
+        (f'PROMPT , "Chosen", Rejected ,,\n{BODY}', [2, 4]),
+        (f"Our pairs, as of May,,\n\n{HEADER}\n,,\n{BODY}\n\n", [5, 7]),
+        (CSV.replace("\n2+2", f"\n{HEADER}\n2+2"), [2, 5]),
+        (as_csv([{"": number} | row for number, row in enumerate(ROWS)]), [2, 4]),
+        (as_parquet(ROWS, row_group_size=1), [1, 2]),
     ],
+    ids=lambda value: ascii(value)[:24],
 )
-def test_files_as_people_save_them_give_the_same_rows(check, content, lines):
-    _, records = check(content)
-    assert [(r.prompt, r.responses) for r in records] == [(r["prompt"], r["chosen"] + r["rejected"]) for r in ROWS]
-    assert [record.line for record in records] == lines
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_files_as_people_save_them_give_the_same_rows(check, content, lines, pack):
+    report, records = check(pack(content.encode() if isinstance(content, str) else content))
+    assert (as_rows(records), [record.line for record in records]) == (ROWS, lines)
+    assert report["content_hash"] == check(ROWS)[0]["content_hash"] != check(ROWS[::-1])[0]["content_hash"]
 
 
-@pytest.mark.parametrize(
-    ("row", "layout", "prompt"),
-    [
-        ({"prompt": [USER], "chosen": [GOOD], "rejected": [BAD]}, "trl_conversational", [USER]),
-        ({"chosen": [USER, GOOD], "rejected": [USER, BAD]}, "trl_conversational", [USER]),
-        ({"prompt": "2+2?", "chosen": [USER, GOOD], "rejected": [USER, BAD]}, "trl_conversational", [USER]),
-        ({"prompt": [USER], "chosen": [USER, GOOD], "rejected": [USER, BAD]}, "trl_conversational", [USER]),
-        (
-            {"prompt": [SYSTEM, USER, BAD, USER], "chosen": [GOOD], "rejected": [BAD]},
-            "trl_conversational",
-            [SYSTEM, USER, BAD, USER],
-        ),
-        (
-            {"prompt": [USER, BAD], "chosen": [USER, GOOD], "rejected": [USER, BAD]},
-            "trl_conversational",
-            [USER, BAD, USER],
-        ),
-        (SHAREGPT, "sharegpt", [USER]),
-        (SHAREGPT | {"conversations": [{"from": " Human", "value": "2+2?"}]}, "sharegpt", [USER]),
-        (SHAREGPT | {"system": "Be brief.", "tools": ""}, "sharegpt", [SYSTEM, USER]),
-        (SHAREGPT | {"chosen": "4", "rejected": "5"}, "sharegpt", [USER]),
-    ],
-)
-def test_layouts_become_one_record(check, row, layout, prompt):
-    report, [record] = check([row])
-    assert (report["layout"], record.prompt, record.responses) == (layout, prompt, [GOOD, BAD])
-
-
-def test_tools_and_calls_are_kept(check):
-    call = {"name": "add", "arguments": {"a": 2}}
-    row = SHAREGPT | {"tools": '[{"name": "add"}]', "chosen": {"from": "function_call", "value": json.dumps(call)}}
-    _, [record] = check([row])
-    assert record.tools == [{"type": "function", "function": {"name": "add"}}]
-    assert record.responses[0]["tool_calls"] == [{"type": "function", "function": call}]
-
-
-def test_rows_that_cannot_be_trained_on_are_counted(check):
-    diverging = {"chosen": [USER, GOOD, USER, GOOD], "rejected": [USER, BAD, USER, BAD]}
-    report, records = check([pair("a", "x", "x"), pair("b", " ", "y"), ROWS[1], diverging, pair("c", "z", "z")])
-    assert [record.line for record in records] == [3]
-    assert report["skipped"] == {
-        "identical_responses": {"count": 2, "lines": [1, 5]},
-        "empty_response": {"count": 1, "lines": [2]},
-        "different_histories": {"count": 1, "lines": [4]},
-    }
+def test_a_space_after_every_comma_is_not_text(check):
+    _, records = check('prompt, chosen, rejected\n2+2?, "4, I think", 5\n')
+    assert as_rows(records) == [{"prompt": "2+2?", "chosen": "4, I think", "rejected": "5"}]
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (f"{LINES[1]}\n{{oops\n{LINES[1]}", "Line 2: not valid JSON"),
+        (LINES[1].encode() + b"\n" + as_jsonl([pair("é", "a", "b")]).decode().encode("cp1252"), "Line 2: .*UTF-8"),
+        (f"{CSV}é,a,b".encode() + "\né,c,d".encode("cp1252"), "Line 6: .*UTF-8"),
+        (f"{CSV}Well, what?,a,b\n", "Line 5: the row has more cells than the header's 3"),
+        (f"{CSV}What?,a\n", "Line 5: 'rejected' is missing"),
+        (
+            f"{CSV}?,\"[{{'role': 'user'}} {{'role': 'assistant'}}]\",b\n",
+            "Line 5: 'chosen' starts like a list of messages",
+        ),
+        (f"{LINES[1]}\n" + '{"a":' * 100_000, "nests too deeply"),
+    ],
+    ids=lambda value: ascii(value)[-30:],
+)
+def test_a_bad_line_is_named_and_can_be_skipped(check, content, message):
+    with pytest.raises(InvalidDatasetError, match=message):
+        check(content)
+    assert check(content, skip_malformed=True)[0]["malformed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
         (f"[\n{LINES[1]},\n{{\n'a': 1}}]", "Line 4: not valid JSON"),
         (f"[\n{LINES[1]},\n", "Line 3: the file ends before"),
         (f"[{LINES[1]}\n{LINES[1]}]", "Line 2: not valid JSON: expected ','"),
         (f"[{LINES[1]}]\n[{LINES[1]}]", "Line 2: text follows"),
         (json.dumps(ROWS[1], indent=2), "Line 1: an object spans several lines"),
-        (
-            LINES[1].encode() + b"\n" + json.dumps(pair("é", "a", "b"), ensure_ascii=False).encode("cp1252"),
-            "Line 2: .*UTF-8",
-        ),
-        ([ROWS[1], {"chosen": [GOOD]}], "Line 2: 'rejected' is missing"),
-        ([ROWS[1], 7], "Line 2: a row must be a JSON object"),
-        ([{"prompt": "a", "chosen": "b", "rejected": "c"}], "must be lists of messages"),
-        ([ROWS[1] | {"prompt": [{"role": "usr", "content": "a"}]}], r"'prompt\[0\].role' is 'usr'"),
-        ([ROWS[1] | {"chosen": [{"role": "assistant", "content": None}]}], r"'chosen\[0\].content' must be text"),
-        ([ROWS[1] | {"rejected": [USER]}], "'rejected' must end with an assistant message"),
-        ([{"chosen": [GOOD], "rejected": [BAD]}], "no prompt"),
-        ('{"a":' * 100_000, "nests too deeply"),
-        ([ROWS[1] | {"chat_template_kwargs": json.loads('{"a":' * 220 + "1" + "}" * 220)}], "nests too deeply"),
-        ([pair("a", "x", "x")], "No row can be trained on: 1 identical_responses"),
+        (f'{CSV}"Never closed,a,b\nc,d,e\n', "Line 5: not valid CSV"),
+        (f"\nq,good,bad\n{BODY}", "Line 2: .*no CSV header .*'q,good,bad'"),
+        (f"{HEADER},Chosen\n{BODY}", "Line 1: the header has the column 'chosen' twice"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-12], "damaged or cut off"),
+        (gzip.compress(gzip.compress(CSV.encode(), mtime=0), mtime=0), "gzipped twice"),
+        (as_parquet(ROWS)[:-20], "Parquet file cannot be read"),
+        (as_jsonl([pair("a", "x", "x")]), "No row can be trained on: 1 identical_responses"),
         ("[]", "the file has none"),
     ],
-    ids=lambda value: str(value)[-30:],
+    ids=lambda value: ascii(value)[-30:],
 )
-def test_a_fault_is_named_with_its_line(check, content, message):
+def test_a_file_that_cannot_be_read_to_its_end_is_invalid_even_when_skipping(check, content, message):
     with pytest.raises(InvalidDatasetError, match=message):
-        check(content)
+        check(content, skip_malformed=True)
 
 
-@pytest.mark.parametrize("wrap", ["{}", "[{}]"])
-def test_a_row_past_the_limit_is_refused(check, monkeypatch, wrap):
-    monkeypatch.setattr(readers, "MAX_ROW_CHARACTERS", 1000)
+@pytest.mark.parametrize("write", FORMATS)
+def test_a_row_past_the_limit_is_refused(check, monkeypatch, write):
+    for module in (json_rows, csv_rows, "d2po_core.data.check"):
+        monkeypatch.setattr(f"{getattr(module, '__name__', module)}.MAX_ROW_CHARACTERS", 1000)
     with pytest.raises(InvalidDatasetError, match="longer than the limit"):
-        check(wrap.format(json.dumps(pair("a" * 2000, "b", "c"))))
+        check(write([pair("a" * 2000, "b", "c")]))
+
+
+@pytest.mark.parametrize("write", [lambda rows: gzip.compress(as_jsonl(rows)), as_parquet])
+def test_a_file_that_expands_past_the_limit_is_refused(check, monkeypatch, write):
+    monkeypatch.setattr(readers, "ANY_EXPANSION_BYTES", 2**20)
+    assert check(write([pair("a" * 1000, "b", "c")] * 500))[0]["rows"] == 500
+    with pytest.raises(InvalidDatasetError, match="expands past its limit"):
+        check(write([pair("a" * 10_000, "b", "c")] * 500))
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b" \n", b"prompt,chosen\n", b"\x1f\x8b\x08", "{}".encode("utf-16"), "{}".encode("utf-16-le")]
+    "content", [b"", b" \n", b"PK\x03\x04\x14\0\0", "{}".encode("utf-16"), "a,b".encode("utf-16-le")]
 )
 def test_other_kinds_of_file_are_refused_at_once(content):
     with pytest.raises(InvalidDatasetError):
         readers.check_opening(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("write", [as_jsonl, as_json, as_csv])
+@pytest.mark.parametrize("columns", [{"chosen": "a", "rejected": "b"}, {"response": "a"}])
+def test_checking_holds_no_more_than_a_few_rows(tmp_path, write, columns):
+    rows = [{"prompt": f"{n // 2} " * 4000, **columns, "response": str(n), "score": n} for n in range(600)]
+    (tmp_path / "upload").write_bytes(write(rows))
+    tracemalloc.start()
+    check_dataset([tmp_path / "upload"], tmp_path / "records")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (tmp_path / "upload").stat().st_size / 4
 
 
 JSON = st.recursive(
@@ -150,25 +147,33 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
     max_leaves=8,
 )
+TEXT = st.text(st.sampled_from(list("ab1 ,;\t|\"'\n\\é🙂{[")), min_size=1, max_size=12).filter(str.strip)
 
 
 @given(st.lists(st.dictionaries(st.text(max_size=3), JSON, max_size=3), max_size=5), st.integers(1, 40), st.booleans())
 def test_an_array_reads_the_same_wherever_the_window_ends(rows, size, ascii_only):
     text = json.dumps(rows, indent=1, ensure_ascii=ascii_only)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(readers, "_READ_SIZE", size)
-        read = list(readers._ArrayReader(io.StringIO(text)).rows())
+        patch.setattr(json_rows, "_READ_SIZE", size)
+        read = list(json_rows.ArrayReader(io.StringIO(text)).rows())
     assert [row for _, row in read] == rows
     assert all(text.split("\n")[line - 1].startswith(" {") for line, _ in read)
 
 
-@given(st.sampled_from([ROWS[1], SHAREGPT]), st.sampled_from([*ROWS[1], "conversations", "system", "tools"]), JSON)
-def test_any_value_in_any_field_gives_a_record_or_a_named_fault(tmp_path_factory, row, name, value):
-    folder = tmp_path_factory.mktemp("rows")
-    (folder / "upload").write_text(json.dumps(row | {name: value}))
+@given(st.lists(st.lists(TEXT, min_size=3, max_size=3, unique=True), min_size=1, max_size=4), st.sampled_from(",;\t|"))
+def test_any_text_comes_back_from_every_format(check, triples, delimiter):
+    rows = [dict(zip(ROWS[0], triple, strict=True)) for triple in triples]
+    for content in (as_csv(rows, delimiter=delimiter), *(write(rows) for write in FORMATS)):
+        assert as_rows(check(content)[1]) == rows
+
+
+@given(st.sampled_from([write(ROWS) for write in FORMATS]), st.booleans(), st.data())
+def test_a_damaged_file_gives_rows_or_a_clear_error(check, content, zipped, data):
+    content = gzip.compress(content, mtime=0) if zipped else content
+    at = data.draw(st.integers(0, len(content) - 1))
     try:
-        check_dataset(folder / "upload", folder / "records")
+        report, records = check(content[:at] + data.draw(st.binary(max_size=3)) + content[at + 1 :])
     except InvalidDatasetError as error:
-        assert "ine 1" in str(error)
+        assert len(str(error)) > 10
     else:
-        assert len(list(read_records(folder / "records"))) == 1
+        assert report["rows"] == len(records) > 0

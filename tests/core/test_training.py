@@ -114,12 +114,12 @@ def test_validation_runs_at_intervals_on_the_users_own_pairs(lab):
     trained = lab.train(rows[:20], validation=rows[19:], validate_every=2)
     assert [step for step, metrics in lab.host.steps.items() if "validation" in metrics] == [2, 4, 5]
     assert [record.prompt for record in trained.data.held_out_records()] == [row["prompt"] for row in rows[19:]]
-    assert "1 of the validation_dataset's 11 prompts are also trained on" in lab.events("warning")[0]
+    assert "1 of the validation_dataset's 11 prompts are also trained on" in lab.warnings["leaked_prompts"]
 
 
 def test_pairs_that_the_prompt_origin_leaves_no_weight_are_reported(lab):
     lab.train([pair("z " * 200, "a", "b"), pair("q", "a", "b")], objective={"origin": "prompt"}, validation_fraction=0)
-    assert "1 of 2 pairs with under 1%" in lab.events("warning")[0]
+    assert "1 of 2 pairs with under 1%" in lab.warnings["faint_pairs"]
 
 
 def test_a_dataset_of_which_nothing_fits_fails_with_the_reason(lab):
@@ -154,7 +154,7 @@ def test_checkpoints_go_by_count_or_else_by_time(lab, monkeypatch):
 def test_a_checkpoint_that_cannot_be_stored_does_not_end_the_run(lab, tmp_path):
     (tmp_path / "file").touch()
     assert lab.train(checkpoint_every=3, host={"checkpoints": tmp_path / "file"}).result["steps"] == 4
-    assert "could not be stored" in lab.events("warning")[0]
+    assert "could not be stored" in lab.events("warning")[-1]
 
 
 def test_the_cache_serves_every_objective_that_needs_no_more_tokens(lab, tiny):

@@ -17,7 +17,7 @@ def s3():
 
 
 @pytest.fixture(scope="session")
-def deploy(request, tmp_path_factory, model_root, judges):
+def deploy(request, tmp_path_factory, model_root, judges, hub):
     def start(kind, stack, **settings):
         registered = {
             name: {"base_url": judges.url, "model": name, "api_key": JUDGE_KEY} for name in ("likes-short", "broken")
@@ -30,7 +30,8 @@ def deploy(request, tmp_path_factory, model_root, judges):
             "D2PO_MAX_UPLOAD_BYTES": str(2**21),
             "D2PO_SCRATCH_DIR": str(tmp_path_factory.mktemp("scratch")),
             "XDG_CONFIG_HOME": str(folder / "config"),
-            "HF_ENDPOINT": judges.url,
+            "D2PO_BUCKETS": json.dumps({"lake": (folder / "bucket").as_uri()}),
+            "HF_ENDPOINT": hub.url,
             "HF_TOKEN": "dummy",
             "OMP_NUM_THREADS": "1",
             "CUDA_VISIBLE_DEVICES": "",
@@ -39,6 +40,7 @@ def deploy(request, tmp_path_factory, model_root, judges):
             common |= request.getfixturevalue("s3") | {
                 "D2PO_DATABASE_URL": request.getfixturevalue("postgres").new_database(),
                 "D2PO_BROKER_URL": stack.enter_context(servers.redis_server()),
+                "D2PO_BUCKETS": json.dumps({"lake": "s3://d2po/lake"}),
                 "D2PO_STORAGE_URL": f"s3://d2po/{uuid.uuid4().hex}",
             }
         deployment = stack.enter_context(Deployment(folder, common | settings, embedded=kind == "embedded"))

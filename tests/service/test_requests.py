@@ -34,7 +34,7 @@ def test_every_route_but_health_and_the_description_needs_the_key(service):
         assert stranger.get("/readyz").json() == {"database": True, "storage": True, "broker": True}
     for method, path in routes:
         if "{" in path:
-            unknown = path.format(job_id="no%00ne", dataset_id="none")
+            unknown = path.format(job_id="no%00ne", dataset_id="none", name="none")
             assert refusal(service.http.request(method, unknown)) == (404, None)
 
 
@@ -50,7 +50,9 @@ def test_every_route_but_health_and_the_description_needs_the_key(service):
         ({"training": {"learning_rat": 1}}, "training.learning_rat"),
         ({"training": {"batch_size": 0}}, "training.batch_size"),
         ({"training": {"epochs": True}}, "training.epochs"),
+        ({"objective": {"name": "simpo"}, "reference_model": "org/other"}, "reference_model"),
         ({"kind": "dance"}, "kind"),
+        ({"kind": "analyze"}, "training"),
         ({"dataset": "ds_unknown"}, "dataset"),
         ({"validation_dataset": "ds_unknown"}, "validation_dataset"),
         ({"model": None}, "model"),
@@ -81,7 +83,7 @@ def test_bad_bodies_are_refused_with_the_cause(service):
     assert refusal(service.http.post("/jobs", json={"model": "m" * 2**20})) == (413, None)
     assert refusal(service.http.post("/jobs", content=iter([b" " * 2**19] * 3))) == (413, None)
     assert refusal(service.http.post("/datasets", files={"file": b"[" * 2**21})) == (413, None)
-    assert refusal(service.http.post("/datasets", files={"file": b"prompt,chosen"})) == (422, "file")
+    assert refusal(service.http.post("/datasets", files={"file": b"PK\3\4\0\0"})) == (422, "file")
     assert refusal(service.http.post("/datasets", files={"wrong": b"[]"})) == (422, "file")
 
 

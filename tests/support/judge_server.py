@@ -40,13 +40,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(encoded)
 
-    def do_GET(self):
-        """It also stands in for the hub, which answers so for a model that it does not have."""
-        self.send_response(401)
-        self.send_header("X-Error-Code", "RepoNotFound")
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
     def log_message(self, *_):
         pass
 

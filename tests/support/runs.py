@@ -10,7 +10,8 @@ from d2po_core.data.check import check_dataset
 from d2po_core.engine.ranks import Ranks
 from d2po_core.host import LocalHost, MemoryCache
 from d2po_core.specs import TrainSpec
-from d2po_core.training.run import Inputs, train
+from d2po_core.training.resolve import Inputs
+from d2po_core.training.run import train
 from tests.support.tiny import example_rows, write_rows
 
 QUICK = {"batch_size": 4, "learning_rate": 1e-3, "precision": "fp32", "validation_fraction": 0.2}
@@ -33,24 +34,41 @@ class Lab:
 
     def records(self, rows):
         path = Path(tempfile.mkdtemp(dir=self.folder))
-        check_dataset(write_rows(path / "upload", rows), path / "records")
+        check_dataset([write_rows(path / "upload", rows)], path / "records")
         return path / "records"
 
-    def train(self, rows=None, *, model=None, reference=None, validation=None, objective=None, host=None, **training):
+    def train(
+        self,
+        rows=None,
+        *,
+        model=None,
+        reference=None,
+        validation=None,
+        objective=None,
+        host=None,
+        spec=None,
+        chat_template=None,
+        **training,
+    ):
         scratch = Path(tempfile.mkdtemp(dir=self.folder))
         self.host = StoppingHost(scratch, **{"checkpoints": scratch / "kept", "cache": self.cache} | (host or {}))
-        spec = TrainSpec(model="m", dataset="d", objective=objective or {}, training=QUICK | training)
+        spec = TrainSpec(model="m", dataset="d", objective=objective or {}, training=QUICK | training, **spec or {})
         inputs = Inputs(
             model or self.model,
             self.records(rows or example_rows(20)),
             validation and self.records(validation),
             reference,
+            chat_template,
         )
         return train(spec, inputs, self.host, Ranks.join())
 
     @property
     def losses(self):
         return [step["loss"] for step in self.host.steps.values()]
+
+    @property
+    def warnings(self):
+        return {event.get("code"): event["message"] for event in self.host.events if event["kind"] == "warning"}
 
     def events(self, kind):
         return [event["message"] for event in self.host.events if event["kind"] == kind]

@@ -12,7 +12,7 @@ from d2po_core.specs import Evaluation, TrainSpec
 from d2po_store import ledger
 from d2po_store.ledger import Outcome
 from workers.host import JobHost
-from workers.runners.models import model_finder
+from workers.runners.inputs import model_finder
 
 
 def run(host: JobHost) -> Outcome:
@@ -32,7 +32,7 @@ def run(host: JobHost) -> Outcome:
         raise InvalidSpecError(f"The worker's D2PO_JUDGES has no judge {spec.judge.server}.", field="judge.server")
     held_out = list(read_records(host.objects.download(parent.artifacts["held_out"], host.scratch / "held-out")))
 
-    evaluator = Evaluator(spec, training.training.precision, host.scratch, host)
+    evaluator = Evaluator(spec, training.training.precision, training.text_format, host.scratch, host)
     result, rows = evaluator.run(finder.find(JOB_PREFIX + parent.id), finder.find(training.model), judge, held_out)
     for warning in result["warnings"]:
         host.event("warning", warning)

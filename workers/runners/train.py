@@ -7,12 +7,13 @@ from typing import Any
 
 from d2po_core.engine.ranks import Ranks
 from d2po_core.specs import TrainSpec
-from d2po_core.training.run import Inputs, Trained, train
+from d2po_core.training.resolve import Inputs
+from d2po_core.training.run import Trained, train
+from d2po_store.datasets import describe
 from d2po_store.ledger import Outcome
-from d2po_store.tables import DatasetRow
 from d2po_store.views import Kind
 from workers.host import JobHost
-from workers.runners.models import model_finder
+from workers.runners.inputs import fetch_inputs
 
 RUN_RECORD = "d2po_run.json"
 
@@ -22,22 +23,14 @@ def run(host: JobHost) -> Outcome | None:
     ranks = Ranks.join()
     if os.environ.get("CUDA_VISIBLE_DEVICES") and ranks.device.type != "cuda":
         host.event("warning", "The job was given GPUs that the worker's PyTorch cannot use, so it trains on the CPU.")
-    host.progress("fetching")
-    finder = model_finder(host)
-    datasets = [host.dataset(name) for name in (spec.dataset, spec.validation_dataset) if name]
-    inputs = Inputs(
-        model=finder.find(spec.model),
-        reference=finder.find(spec.reference_model, "reference_model") if spec.reference_model else None,
-        records=host.fetch_records(datasets[0]),
-        validation_records=host.fetch_records(datasets[1]) if spec.validation_dataset else None,
-    )
+    inputs = fetch_inputs(host, spec)
     trained = train(spec, inputs, host, ranks)
     ranks.gather(None)  # no rank leaves while another still needs it
     if not ranks.is_first:
         return None
 
     host.progress("storing")
-    record = _run_record(host, trained, inputs, datasets)
+    record = _run_record(host, trained, inputs)
     (trained.folder / RUN_RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     artifacts: dict[str, Any] = {"model": host.objects.put_folder(host.attempt.key("model"), trained.folder)}
     if spec.evaluations:
@@ -50,7 +43,8 @@ def run(host: JobHost) -> Outcome | None:
     return Outcome(ending="finished", result=result, artifacts=artifacts, children=children)
 
 
-def _run_record(host: JobHost, trained: Trained, inputs: Inputs, datasets: list[DatasetRow]) -> dict[str, Any]:
+def _run_record(host: JobHost, trained: Trained, inputs: Inputs) -> dict[str, Any]:
+    datasets = [describe(host.dataset(dataset_id)) for dataset_id in trained.spec.dataset_ids().values()]
     return {
         "format": 1,
         "job": host.job.id,
@@ -58,7 +52,9 @@ def _run_record(host: JobHost, trained: Trained, inputs: Inputs, datasets: list[
         "resolved_spec": trained.spec.model_dump(mode="json"),
         "base_model": inputs.model.describe(),
         "reference_model": inputs.reference and inputs.reference.describe(),
-        "datasets": {dataset.id: {"name": dataset.name, "sha256": dataset.sha256} for dataset in datasets},
+        "datasets": {
+            each.id: each.model_dump(include={"name", "sha256", "content_hash", "source"}) for each in datasets
+        },
         "versions": {name: version(name) for name in ("d2po", "torch", "transformers", "peft")},
         "result": trained.result,
     }

@@ -1,0 +1,1 @@
+"""The commands, by what they act on. Each imports what it needs, so that the others start quickly."""

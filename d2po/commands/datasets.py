@@ -1,0 +1,111 @@
+"""Commands on datasets and chat templates."""
+
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from d2po.commands.shared import AsJson, ExistingFile, connected, json_list
+from d2po.failures import CommandError, ExitCode
+
+if TYPE_CHECKING:
+    from d2po_store.views import Dataset
+
+app = typer.Typer()
+Wait = Annotated[bool, typer.Option(help="Wait until every row is checked.")]
+Fields = Annotated[
+    list[str] | None, typer.Option("--field", metavar="OURS=YOURS", help="Map a field, as in prompt=query.")
+]
+SkipMalformed = Annotated[bool, typer.Option("--skip-malformed", help="Leave malformed rows out.")]
+
+
+@app.command()
+def upload(
+    file: ExistingFile,
+    fields: Fields = None,
+    skip_malformed: SkipMalformed = False,
+    wait: Wait = True,
+    as_json: AsJson = False,
+) -> None:
+    """Upload a dataset: JSON Lines, JSON, Parquet or CSV, gzipped or not."""
+    with connected() as client:
+        _report(client.upload(file, fields=_mapping(fields), skip_malformed=skip_malformed, wait=wait), as_json)
+
+
+@app.command(name="import")
+def import_dataset(
+    name: Annotated[str, typer.Argument(help="A hub dataset's name, or with --bucket a file's path.")],
+    split: str = "train",
+    config: str | None = None,
+    revision: str | None = None,
+    bucket: Annotated[str | None, typer.Option(help="A bucket that the operator registered.")] = None,
+    fields: Fields = None,
+    skip_malformed: SkipMalformed = False,
+    wait: Wait = True,
+    as_json: AsJson = False,
+) -> None:
+    """Import a dataset from the Hugging Face hub or from a bucket."""
+    hub = {"name": name, "split": split, "config": config, "revision": revision}
+    source: dict[str, Any] = {"bucket": {"name": bucket, "key": name}} if bucket else {"hub": hub}
+    with connected() as client:
+        reading = {"fields": _mapping(fields), "skip_malformed": skip_malformed}
+        _report(client.import_dataset(source | reading, wait=wait), as_json)
+
+
+@app.command()
+def mix(
+    parts: Annotated[list[str], typer.Argument(metavar="DATASET[=WEIGHT]...")],
+    rows: Annotated[int | None, typer.Option(help="Default: as many as the weights allow.")] = None,
+    seed: int = 0,
+    wait: Wait = True,
+    as_json: AsJson = False,
+) -> None:
+    """Mix a new dataset from others, without duplicates."""
+    weighted = [{"dataset": name, "weight": weight or None} for name, _, weight in (p.partition("=") for p in parts)]
+    with connected() as client:
+        _report(client.import_dataset({"mix": weighted, "rows": rows, "seed": seed}, wait=wait), as_json)
+
+
+@app.command()
+def datasets(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: AsJson = False) -> None:
+    """List datasets, the newest first."""
+    from d2po import display
+
+    with connected() as client:
+        found = list(islice(client.datasets(), limit))
+    display.show(json_list(found) if as_json else display.describe_datasets(found))
+
+
+@app.command()
+def rows(dataset: str, limit: Annotated[int, typer.Option(min=1)] = 5) -> None:
+    """Print a dataset's first rows as they were understood, as JSON Lines."""
+    from d2po import display
+
+    with connected() as client:
+        for record in islice(client.rows(dataset), limit):
+            display.show(record.as_line().decode().rstrip())
+
+
+@app.command()
+def template(name: str, file: ExistingFile) -> None:
+    """Register a Jinja chat template, for a spec's `chat_template`."""
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise CommandError(f"{file} is not UTF-8 text.") from None
+    with connected() as client:
+        print(client.register_template(name, text).name)
+
+
+def _mapping(fields: list[str] | None) -> dict[str, str]:
+    if bad := [field for field in fields or [] if "=" not in field]:
+        raise CommandError(f"--field {bad[0]} should be OURS=YOURS, as in prompt=query.")
+    return {ours: yours for ours, _, yours in (field.partition("=") for field in fields or [])}
+
+
+def _report(dataset: "Dataset", as_json: bool) -> None:
+    from d2po import display
+
+    display.show(dataset.model_dump_json() if as_json else display.describe_dataset(dataset))
+    if dataset.status == "invalid":
+        raise typer.Exit(ExitCode.FAILED)

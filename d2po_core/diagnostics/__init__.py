@@ -1,0 +1,1 @@
+"""What a job would learn, and what a trained model has."""
