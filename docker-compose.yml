@@ -6,6 +6,7 @@ x-environment: &environment
   D2PO_BROKER_URL: redis://:${REDIS_PASSWORD:?see docker/env.example}@redis
   D2PO_STORAGE_URL: s3://d2po
   D2PO_JUDGES: ${D2PO_JUDGES:-}
+  D2PO_SCORERS: ${D2PO_SCORERS:-}
   D2PO_BUCKETS: ${D2PO_BUCKETS:-}
   AWS_ENDPOINT_URL: http://seaweedfs:8333
   AWS_REGION: us-east-1

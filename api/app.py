@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from api import problems
+from api.benchmarks.routes import router as benchmarks
 from api.datasets.routes import router as datasets
 from api.guard import Guard
 from api.health.routes import router as health
@@ -29,7 +30,7 @@ def create_app(store: Store, api_key: str) -> FastAPI:
     problems.install(app)
     app.include_router(health)
     described_key = Depends(HTTPBearer(auto_error=False))  # for the OpenAPI document; the guard does the checking
-    for router in (datasets, templates, jobs, previews, job_outputs, job_files, workers):
+    for router in (datasets, templates, jobs, previews, job_outputs, job_files, benchmarks, workers):
         app.include_router(router, dependencies=[described_key], responses=problems.RESPONSES)
     app.openapi = partial(_describe, app.openapi)  # type: ignore[method-assign]
     return app

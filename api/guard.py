@@ -10,6 +10,7 @@ from api.problems import problem
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
 MAX_JSON_BYTES = 2**20
+MAX_FILE_BYTES = 64 * 2**20
 
 
 class Guard:
@@ -28,8 +29,12 @@ class Guard:
             refusal.headers["WWW-Authenticate"] = "Bearer"
             return await refusal(scope, receive, send)
 
-        is_upload = scope["path"] == "/datasets" and headers.get("content-type", "").startswith("multipart/form-data")
-        limit = self._max_upload_bytes if is_upload else MAX_JSON_BYTES
+        limit = MAX_JSON_BYTES
+        if headers.get("content-type", "").startswith("multipart/form-data"):
+            resource = scope["path"].split("/")[1]
+            limit = {"datasets": self._max_upload_bytes, "answers": MAX_FILE_BYTES, "assets": MAX_FILE_BYTES}.get(
+                resource, limit
+            )
         too_large = f"The request's body is over the limit of {limit:,} bytes."
         if int(headers.get("content-length", 0)) > limit:
             return await problem(413, "too_large", too_large)(scope, receive, send)

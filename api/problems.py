@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from d2po_core.errors import ConflictError, D2poError, NotFoundError
+from d2po_core.specs.evaluation import BENCHMARKS
 from d2po_core.specs.jobs import JOB_KINDS
 from d2po_core.specs.objectives import OBJECTIVE_NAMES
 from d2po_store.database import storable
@@ -45,8 +46,9 @@ def _field_error(error: dict[str, Any], body: Any) -> FieldError:
     # Pydantic puts a union's tag into the path, which the user did not write.
     if path[:1] and path[0] in JOB_KINDS and error["loc"][0] == "body":
         del path[0]
-    if path[:1] == ["objective"] and len(path) > 2 and path[1] in OBJECTIVE_NAMES:
-        del path[1]
+    for place, tags in ((1, OBJECTIVE_NAMES), (1 + (path[:1] == ["evaluations"]), BENCHMARKS)):
+        if path[:1] in (["objective"], ["evaluation"], ["evaluations"]) and set(path[place : place + 1]) & set(tags):
+            del path[place]
     message = "Unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
     return FieldError(field=storable(".".join(path)) or None, message=storable(message))
 

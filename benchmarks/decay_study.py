@@ -6,28 +6,29 @@ import tempfile
 from pathlib import Path
 from statistics import fmean, stdev
 
-import torch
 from versus_trl import find_model
 from workloads import MODEL
 
 from d2po_core.data.check import check_dataset
 from d2po_core.data.records import read_records
-from d2po_core.engine.ranks import Ranks, local_device
-from d2po_core.evaluation.generation import generate_answers
+from d2po_core.engine.ranks import Ranks
+from d2po_core.generation.batching import Request
+from d2po_core.generation.model_writer import ModelWriter
 from d2po_core.host import LocalHost, MemoryCache
-from d2po_core.models.loading import load_encoder, load_model
+from d2po_core.models.loading import load_encoder
+from d2po_core.models.local import LocalModel
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import TrainSpec
-from d2po_core.training.resolve import Inputs
+from d2po_core.training.inputs import Inputs
 from d2po_core.training.run import train
 
 OBJECTIVES = {"DPO": {"name": "dpo"}, "D2PO from the response": {}, "D2PO from the prompt": {"origin": "prompt"}}
 
 
 def answer_lengths(source: ModelSource, held_out: Path, limit: int) -> dict[str, float]:
-    encoder, model = load_encoder(source), load_model(source, torch.float32).to(local_device())
-    prompts = [encoder.prompt_tokens(record) for record in read_records(held_out)]
-    answers = [answer for batch in generate_answers(model, encoder, prompts, limit) for answer in batch.values()]
+    writer = ModelWriter(LocalModel(source, "fp32", held_out.parent), load_encoder(source))
+    requests = [Request(writer.encoder.prompt_tokens(record), limit) for record in read_records(held_out)]
+    answers = [answer for _, answer in writer.write(requests)]
     return {"answer_tokens": fmean(each.tokens for each in answers), "cut_off": fmean(each.cut_off for each in answers)}
 
 

@@ -30,7 +30,7 @@ def run_d2po(run: dict[str, Any], scratch: Path) -> dict[str, Any]:
     from d2po_core.host import LocalHost
     from d2po_core.models.sources import ModelSource
     from d2po_core.specs import TrainSpec
-    from d2po_core.training.resolve import Inputs
+    from d2po_core.training.inputs import Inputs
     from d2po_core.training.run import train
 
     class TimingHost(LocalHost):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from d2po.commands import datasets, jobs, service
+from d2po.commands import benchmarks, datasets, jobs, service
 from d2po.failures import CommandError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (service, datasets, jobs):
+for group in (service, datasets, jobs, benchmarks):
     app.add_typer(group.app)
 
 

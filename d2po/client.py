@@ -20,13 +20,15 @@ from d2po_core.data.records import Record
 from d2po_core.specs import DatasetSource, JobSpec, TrainSpec
 from d2po_store.diagnostics import Analysis, Preview
 from d2po_store.views import (
+    AnswerSet,
+    BenchmarkFile,
     ChatTemplate,
     Checkpoint,
-    Comparison,
     Dataset,
     Event,
     File,
     Job,
+    JudgedAnswer,
     LogLine,
     Metrics,
     Problem,
@@ -86,11 +88,16 @@ class Client:
         path: str | Path,
         *,
         fields: Mapping[str, str] | None = None,
+        prompts_only: bool = False,
         skip_malformed: bool = False,
         wait: bool = True,
     ) -> Dataset:
         """`fields` maps our names to the file's. With `wait`, return once the dataset is `ready` or `invalid`."""
-        form = {"fields": json.dumps(dict(fields or {})), "skip_malformed": json.dumps(skip_malformed)}
+        form = {
+            "fields": json.dumps(dict(fields or {})),
+            "prompts_only": prompts_only,
+            "skip_malformed": skip_malformed,
+        }
         with Path(path).open("rb") as file:
             return self._add_dataset(wait, data=form, files={"file": (Path(path).name, file)})
 
@@ -138,6 +145,10 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return self._one(Job, "POST", _path("jobs", job_id, "cancel"))
 
+    def resume(self, job_id: str) -> Job:
+        """Try a failed job again, from where it was."""
+        return self._one(Job, "POST", _path("jobs", job_id, "resume"))
+
     def watch(self, job_id: str, *, every: float = 0.5) -> Iterator[Job]:
         """Yield the job again and again, until and including its end."""
         while not (job := self.job(job_id)).status.has_ended:
@@ -168,14 +179,29 @@ class Client:
     def evaluations(self, job_id: str) -> Iterator[Job]:
         return self._all(Job, _path("jobs", job_id, "evaluations"))
 
-    def comparisons(self, evaluation_id: str) -> Iterator[Comparison]:
-        return self._all(Comparison, _path("jobs", evaluation_id, "comparisons"))
+    def verdicts(self, evaluation_id: str) -> Iterator[JudgedAnswer]:
+        return self._all(JudgedAnswer, _path("jobs", evaluation_id, "verdicts"))
+
+    def upload_answers(self, path: str | Path) -> AnswerSet:
+        response = self._http.post("/answers", files={"file": (Path(path).name, Path(path).read_bytes())})
+        return AnswerSet.model_validate_json(_checked(response).content)
+
+    def answers(self) -> Iterator[AnswerSet]:
+        return self._all(AnswerSet, "/answers")
+
+    def assets(self) -> Iterator[BenchmarkFile]:
+        return self._all(BenchmarkFile, "/assets")
+
+    def put_asset(self, benchmark: str, path: str | Path) -> BenchmarkFile:
+        """The file must have its publisher's name."""
+        route = _path("assets", benchmark, Path(path).name)
+        return self._one(BenchmarkFile, "PUT", route, files={"file": Path(path).read_bytes()})
 
     def analysis(self, job_id: str) -> Analysis:
         return self._one(Analysis, "GET", _path("jobs", job_id, "analysis"))
 
     def save_files(self, job_id: str, folder: str | Path) -> list[Path]:
-        """Save what the job left beside any model, such as an analysis's pictures."""
+        """Save what the job left beside any model, such as an analysis's pictures or an evaluation's exports."""
         names = [file.name for file in self._all(File, _path("jobs", job_id, "files"))]
         paths = [Path(folder, Path(name).name) for name in names]
         if taken := [path for path in paths if path.exists()]:

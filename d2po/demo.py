@@ -25,12 +25,12 @@ def run_demo(data_dir: Path) -> None:
         job = live.follow(client, client.submit(read_spec(EXAMPLES / "demo.yaml", dataset.id)).id)
         if job.status != Status.SUCCEEDED:
             raise CommandError(display.describe_job(job), ExitCode.FAILED)
-        comparison = next(client.comparisons(next(client.evaluations(job.id)).id))
+        comparison = next(client.verdicts(next(client.evaluations(job.id)).id))
         folder = client.download(job.id, data_dir / job.id)
     display.show(
         f"\n{display.describe_job(job)}\n\n"
         f"The first held-out prompt: {comparison.prompt[-1]['content']}\n"
-        f"  before: {comparison.base}\n"
-        f"  after:  {comparison.trained}\n\n"
+        f"  before: {comparison.baseline}\n"
+        f"  after:  {comparison.answer}\n\n"
         f"The model is in {folder}"
     )

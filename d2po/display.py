@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from d2po_core.evaluation.judges import AGREEMENT_TESTS
-from d2po_store.views import Dataset, Job, RowCount
+from d2po.score_display import describe_evaluation
+from d2po_store.views import BenchmarkFile, Dataset, Job, RowCount
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -41,7 +40,7 @@ def describe_jobs(jobs: list[Job]) -> str:
     for job in jobs:
         counted = f" {job.progress.done}/{job.progress.total}" if job.progress else ""
         created = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
-        rows.append((job.id, job.status.value, (job.phase or "-") + counted, created, job.spec.get("model", "-")))
+        rows.append((job.id, job.status.value, (job.phase or "-") + counted, created, job.spec.get("model") or "-"))
     return _table(rows)
 
 
@@ -67,21 +66,12 @@ def describe_job(job: Job) -> str:
         lines.append(f"Held-out loss: {held_out['before']['loss']:.3f} before, {held_out['after']['loss']:.3f} after")
     if job.kind == "analyze" and result:
         lines.append(f"Analysed {result['pairs']} pairs. `d2po files {job.id}` saves the data and the pictures.")
-    for evaluation in result.get("evaluations", [result]):
-        lines += _describe_evaluation(evaluation) if "win_rate" in evaluation else []
+    for evaluation in result.get("evaluations", [result | {"usage": job.usage and job.usage.model_dump()}]):
+        lines += describe_evaluation(evaluation) if "benchmark" in evaluation else []
     return "\n".join(lines)
 
 
-def _describe_evaluation(result: dict[str, Any]) -> list[str]:
-    low, high = result["win_rate_interval"]
-    trained, base = (result["lengths"][side]["mean_tokens"] for side in ("trained", "base"))
-    lines = [
-        f"Judge {result['judge']['model']}: the trained model wins {result['win_rate']:.0f}% against its base "
-        f"(95% interval {low:.0f}–{high:.0f}%, {result['scored_prompts']} prompts)",
-        f"  mean answer: {base:.0f} tokens before, {trained:.0f} after",
-        f"  failed verdicts: {result['failed_verdicts']} of {result['verdicts']}",
-    ]
-    for name, whom in AGREEMENT_TESTS.items():
-        if summary := result[name]:
-            lines.append(f"  the judge agreed with {whom}: {summary['rate']:.0%} of {summary['count']}")
-    return lines + [f"  Warning: {warning}" for warning in result["warnings"]]
+def describe_assets(files: list[BenchmarkFile]) -> str:
+    rows = [(each.benchmark, each.name, "stored" if each.size_bytes else "to be fetched") for each in files]
+    licences = {each.benchmark: each.licence for each in files}
+    return "\n".join([_table(rows), "", *(f"{benchmark}: {licence}" for benchmark, licence in licences.items())])

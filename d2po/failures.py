@@ -9,6 +9,7 @@ class ExitCode(IntEnum):
     REFUSED = 2
     """The command or its request was wrong."""
     UNREACHABLE = 3
+    GATE_MISSED = 4
 
 
 class CommandError(Exception):

@@ -25,6 +25,18 @@ class InvalidDatasetError(D2poError):
     code = "invalid_dataset"
 
 
+class InvalidFileError(D2poError):
+    code = "invalid_file"
+
+
+class MissingAssetError(D2poError):
+    code = "missing_asset"
+
+
+class BudgetExceededError(D2poError):
+    code = "budget_exceeded"
+
+
 class NoUsableRowsError(D2poError):
     code = "no_usable_rows"
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from d2po_core.errors import NotFoundError
 from d2po_store import ledger
 from d2po_store.database import storable
 from d2po_store.objects import Folder
@@ -20,6 +21,14 @@ _LONGEST_LOG_LINE = 4000
 
 class Fenced(Exception):
     """The attempt does not hold its job any more."""
+
+
+def get_checkpoint(session: Session, job_id: str, step: int) -> Folder:
+    if not (checkpoint := session.get(CheckpointRow, (job_id, step))):
+        raise NotFoundError(
+            f"Job {job_id} has no checkpoint at step {step}. GET /jobs/{job_id}/checkpoints lists them."
+        )
+    return cast(Folder, checkpoint.folder)
 
 
 @dataclass(frozen=True)

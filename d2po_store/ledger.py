@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from d2po_core.errors import ConflictError, NotFoundError, OutOfMemoryError
 from d2po_core.specs import Resources
+from d2po_core.specs.jobs import JOB_KINDS
 from d2po_store.database import storable
 from d2po_store.tables import DependencyRow, EventRow, JobRow, new_id, utc_now
 from d2po_store.views import Kind, Queue, Status
@@ -17,6 +18,7 @@ _NEXT = {
     Status.WAITING: {Status.QUEUED, Status.FAILED, Status.CANCELLED},
     Status.QUEUED: {Status.RUNNING, Status.CANCELLED},
     Status.RUNNING: {Status.QUEUED, Status.WAITING, Status.SUCCEEDED, Status.FAILED, Status.CANCELLED},
+    Status.FAILED: {Status.WAITING},
 }
 
 
@@ -91,6 +93,35 @@ def cancel(session: Session, job_id: str) -> JobRow:
     return job
 
 
+def resume(session: Session, job_id: str) -> JobRow:
+    """Try a failed job again, from its last checkpoint and with the verdicts that it has. So too its children."""
+    job = get_job(session, job_id, lock=True)
+    if not job.status.has_ended:
+        return job
+    parent = job.parent_id and get_job(session, job.parent_id, lock=True)
+    if job.status != Status.FAILED or job.kind not in JOB_KINDS or (parent and parent.status == Status.CANCELLED):
+        raise ConflictError(f"Only a failed job can be resumed, and this {job.kind} job is {job.status}.")
+    if parent and parent.status == Status.FAILED:
+        resume(session, parent.id)
+        return job
+    needed = (
+        select(JobRow).join(DependencyRow, DependencyRow.needs_id == JobRow.id).where(DependencyRow.job_id == job.id)
+    )
+    needs = session.scalars(needed).all()
+    if lost := [each for each in needs if each.status.has_ended and not _serves(each, job)]:
+        raise ConflictError(f"It needs {_describe(lost[0])}, which ended as {lost[0].status}.")
+    job.error, job.finished_at, job.crashes = None, None, 0
+    move(session, job, Status.WAITING, "Resumed.")
+    for child in children_of(session, job.id):
+        if child.status == Status.FAILED:
+            resume(session, child.id)
+    if unfinished := [each for each in needs if not each.status.has_ended]:
+        job.waiting_for = _reason(unfinished)
+    else:
+        move(session, job, Status.QUEUED, "Queued again.")
+    return job
+
+
 def conclude(session: Session, job: JobRow, outcome: Outcome, max_crashes: int) -> None:
     """Record how the running attempt ended."""
     job.result = outcome.result or job.result
@@ -147,12 +178,21 @@ def _count_crash(session: Session, job: JobRow, outcome: Outcome, max_crashes: i
 
 def _wait_for(session: Session, job: JobRow, needs: Sequence[JobRow]) -> None:
     session.add_all(DependencyRow(job_id=job.id, needs_id=needs_id) for needs_id in {needed.id for needed in needs})
-    reason = ", ".join(sorted({_describe(needed) for needed in needs}))
+    reason = _reason(needs)
     if job.status == Status.WAITING:
         add_event(session, job.id, "status", f"Waiting for {reason}.", status=Status.WAITING.value)
     else:
         move(session, job, Status.WAITING, f"Waiting for {reason}.")
     job.waiting_for = reason
+
+
+def _reason(needs: Sequence[JobRow]) -> str:
+    return ", ".join(sorted({_describe(needed) for needed in needs}))
+
+
+def _serves(ended: JobRow, dependant: JobRow) -> bool:
+    """A parent decides for itself what a child's failure means, and a model outlives its failed evaluation."""
+    return ended.status == Status.SUCCEEDED or ended.parent_id == dependant.id or ended.has_model
 
 
 def _describe(job: JobRow) -> str:
@@ -166,8 +206,7 @@ def _tell_dependants(session: Session, ended: JobRow) -> None:
         dependant = get_job(session, dependant_id, lock=True)
         if dependant.status != Status.WAITING:
             continue
-        # A parent decides for itself what a child's failure means, and a model outlives its failed evaluation.
-        if not (ended.status == Status.SUCCEEDED or ended.parent_id == dependant.id or ended.has_model):
+        if not _serves(ended, dependant):
             reason = f" {ended.error['message']}" if ended.error else ""
             code = "invalid_dataset" if ended.kind == Kind.CHECK_DATASET else "dependency_failed"
             _fail(

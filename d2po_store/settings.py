@@ -6,7 +6,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from d2po_core.evaluation.judges import JudgeServer
+from d2po_core.errors import InvalidSpecError
+from d2po_core.judging.servers import GITHUB, Server
 from d2po_core.specs import Identifier
 from d2po_store.views import Queue
 
@@ -25,7 +26,12 @@ class Settings(BaseSettings):
     broker_url: SecretStr = Field(description="`redis://…` or `sqla+sqlite:///…`.")
     storage_url: str = Field(description="`s3://BUCKET/PREFIX` or `file:///…`. S3 is set up by the `AWS_*` variables.")
     api_key: SecretStr | None = Field(None, description="The key that callers must present. The API needs one.")
-    judges: dict[Identifier, JudgeServer] = Field({}, description="Judge servers by name, as JSON.")
+    judges: dict[Identifier, Server] = Field({}, description="OpenAI-compatible servers by name, as JSON.")
+    scorers: dict[Identifier, Server] = Field({}, description="Scoring endpoints by name, as JSON.")
+    task_folders: Annotated[list[Path], NoDecode, _COMMAS] = Field(
+        [], description="Folders of your own lm-eval tasks, separated by commas."
+    )
+    github_url: str = Field(GITHUB, description="Where benchmarks' files on GitHub are fetched from.")
     model_roots: Annotated[list[Path], NoDecode, _COMMAS] = Field(
         [], description="Folders under which a spec may name a model, separated by commas."
     )
@@ -44,3 +50,11 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(30, ge=1, description="How long a silent worker keeps its jobs.")
     max_crashes: int = Field(3, ge=1, description="Crashes with no new checkpoint after which a job fails.")
     shutdown_grace_seconds: float = Field(120, ge=0, description="How long jobs get to checkpoint when a worker stops.")
+
+    def server(self, kind: str, name: str, field: str) -> Server:
+        """`kind` is `judges` or `scorers`."""
+        registered: dict[str, Server] = getattr(self, kind)
+        if name not in registered:
+            known = ", ".join(registered) or "none"
+            raise InvalidSpecError(f"No server {name!r} is registered. D2PO_{kind.upper()} has: {known}.", field=field)
+        return registered[name]

@@ -90,6 +90,8 @@ class JobRow(Table):
     error: Mapped[dict[str, Any] | None]
     artifacts: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """Where the job's outputs lie in the object store, by name."""
+    usage: Mapped[dict[str, Any] | None]
+    """Of servers, over all attempts."""
     gpu_hours: Mapped[float] = mapped_column(default=0.0)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     started_at: Mapped[datetime | None]
@@ -98,6 +100,12 @@ class JobRow(Table):
     @property
     def has_model(self) -> bool:
         return "model" in self.artifacts
+
+    @property
+    def gate_passed(self) -> bool | None:
+        results = (self.result or {}).get("evaluations", [self.result or {}])
+        gates = [result["gate"]["passed"] for result in results if result.get("gate")]
+        return all(gates) if gates and self.status == Status.SUCCEEDED else None
 
 
 class DependencyRow(Table):
@@ -127,6 +135,33 @@ class ChatTemplateRow(Table):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     template: Mapped[str]
+
+
+class AnswerSetRow(Table):
+    __tablename__ = "answer_sets"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    count: Mapped[int]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class ReplyRow(Table):
+    """A verdict or an answer, under a hash of everything that could change it."""
+
+    __tablename__ = "replies"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[dict[str, Any]]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class ServerTurnRow(Table):
+    __tablename__ = "server_turns"
+
+    server: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    attempt: Mapped[int]
 
 
 class EventRow(Table):

@@ -113,6 +113,13 @@ class Progress(View):
     seconds_left: float | None = Field(description="In the current phase.")
 
 
+class Usage(View):
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float | None = Field(None, description="Null if the servers have no prices.")
+
+
 class Job(View):
     id: str
     kind: Kind
@@ -127,6 +134,8 @@ class Job(View):
     result: dict[str, Any] | None
     error: Failure | None
     has_model: bool
+    gate_passed: bool | None = Field(description="Null unless the job has a gate and has succeeded.")
+    usage: Usage | None = Field(description="Of servers, by an evaluation.")
     gpu_hours: float
     created_at: datetime
     started_at: datetime | None
@@ -183,18 +192,35 @@ class File(View):
     size_bytes: int
 
 
-class JudgeVerdict(View):
-    winner: Literal["first", "second", "tie"] | None
-    reason: str
+class Verdict(View):
+    value: float | str | None = Field(description="In the benchmark's terms, for the order shown. Null if it failed.")
+    model_shown_first: bool | None = Field(None, description="Null where one answer is graded.")
+    reply: str
 
 
-class Comparison(View):
+class JudgedAnswer(View):
+    id: str
+    category: str
+    turn: int = 1
     prompt: list[dict[str, Any]]
-    trained: str
-    base: str
-    score: float | None = Field(description="The trained answer's, from 0 to 1 over both orders. Null if one failed.")
-    trained_first: JudgeVerdict | None = Field(description="Null if the answers are identical.")
-    base_first: JudgeVerdict | None
+    answer: str
+    baseline: str | None = None
+    score: float | None = Field(description="From 0 to 1 against the baseline, or a rating. Null if it does not count.")
+    verdicts: list[Verdict]
+
+
+class AnswerSet(View):
+    id: str
+    name: str
+    count: int
+    created_at: datetime
+
+
+class BenchmarkFile(View):
+    benchmark: str
+    name: str
+    size_bytes: int | None = Field(description="Null until it is stored.")
+    licence: str
 
 
 class Gpu(View):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from d2po_core.judging.servers import Server
 from d2po_core.specs import datasets, evaluation, jobs, objectives, training
 from d2po_store.settings import Settings
 
@@ -16,7 +17,13 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`training`": training.Training,
     "`training.lora`": training.Lora,
     "`resources`": training.Resources,
-    "Each of `evaluations`": evaluation.Evaluation,
+    "An evaluation spec": jobs.EvaluateSpec,
+    **{
+        f"An evaluation whose `benchmark` is `{name}`": each
+        for name, each in zip(evaluation.BENCHMARKS, evaluation.EVALUATIONS, strict=True)
+    },
+    "An evaluation's `baseline`": evaluation.Baseline,
+    "An evaluation's `gate`": evaluation.Gate,
     "An evaluation's `judge`": evaluation.JudgeChoice,
     "An analysis spec": jobs.AnalyzeSpec,
     "A dataset's source": datasets.DatasetSource,
@@ -24,6 +31,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`bucket`": datasets.BucketSource,
     "Each of `mix`": datasets.MixPart,
     "The operator's settings": Settings,
+    "Each of `D2PO_JUDGES` and `D2PO_SCORERS`": Server,
 }
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 

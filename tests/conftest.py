@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from tests.support import servers
+from tests.support.benchmark_files import lay_out_assets
 from tests.support.hub_server import hub_server
 from tests.support.judge_server import judge_server
 from tests.support.runs import Lab
@@ -59,6 +60,20 @@ def hub():
 
 @pytest.fixture(scope="session")
 def real_data():
-    """Public preference files, which are not ours to ship."""
-    folder = Path(__file__).parents[2] / "shared" / "data" / "preferences"
-    return folder if folder.is_dir() else pytest.skip("the public preference files are not beside the checkout")
+    return _public("preferences")
+
+
+@pytest.fixture(scope="session")
+def judging():
+    return _public("judging")
+
+
+@pytest.fixture(scope="session")
+def asset_folder(judging, tmp_path_factory):
+    return lay_out_assets(judging, tmp_path_factory.mktemp("assets"))
+
+
+def _public(name):
+    """Public files, which are not ours to ship."""
+    folder = Path(__file__).parents[2] / "shared" / "data" / name
+    return folder if folder.is_dir() else pytest.skip(f"the public {name} files are not beside the checkout")

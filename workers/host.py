@@ -7,8 +7,6 @@ from typing import Any
 
 from filelock import FileLock
 
-from d2po_core.errors import ModelNotFoundError
-from d2po_store import ledger
 from d2po_store.attempts import Attempt
 from d2po_store.datasets import get_dataset
 from d2po_store.objects import Objects
@@ -105,12 +103,3 @@ class JobHost:
         path = self.scratch / dataset.id
         with FileLock(path.with_suffix(".lock")):  # the ranks of a node share one copy
             return path if path.exists() else self.objects.download(dataset.check.artifacts["records"], path)
-
-    def fetch_job_model(self, job_id: str, *, weights: bool) -> Path:
-        job = self.attempt.read(lambda session: ledger.get_job(session, job_id))
-        if not job.has_model:
-            raise ModelNotFoundError(f"Job {job_id} has no model.")
-        folder, stored = self.scratch / job.id, job.artifacts["model"]
-        files = {name: size for name, size in stored["files"].items() if weights or not name.endswith(".safetensors")}
-        with FileLock(folder.with_suffix(".lock")):
-            return folder if folder.exists() else self.objects.download_folder(stored | {"files": files}, folder)

@@ -28,6 +28,7 @@ _FORM = "multipart/form-data"
 _FORM_FIELDS = {
     "file": {"type": "string", "format": "binary", "description": "JSON Lines, JSON, Parquet or CSV, or any gzipped."},
     "fields": {"type": "string", "description": "A field mapping, as JSON."},
+    "prompts_only": {"type": "boolean"},
     "skip_malformed": {"type": "boolean"},
 }
 # FastAPI describes one kind of body for a route, and this one takes two. `api.app` adds the schema referred to.

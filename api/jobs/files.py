@@ -1,4 +1,4 @@
-"""The files that a job leaves beside its model, such as an analysis's data and pictures."""
+"""The files that a job leaves beside its model, such as an analysis's pictures or an evaluation's exports."""
 
 import mimetypes
 

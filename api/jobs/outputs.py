@@ -18,7 +18,7 @@ from d2po_core.errors import ConflictError
 from d2po_store import ledger
 from d2po_store.store import Store
 from d2po_store.tables import CheckpointRow, EventRow, JobRow, LogRow, MetricsRow
-from d2po_store.views import Checkpoint, Comparison, Event, Job, Kind, LogLine, Metrics, Page
+from d2po_store.views import Checkpoint, Event, Job, JudgedAnswer, Kind, LogLine, Metrics, Page
 
 T = TypeVar("T")
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
@@ -88,13 +88,13 @@ def list_evaluations(job_id: str, store: StoreParameter, paging: PagingParameter
         return paging.rows(session, query, JobRow.id, Job.model_validate)
 
 
-@router.get("/comparisons")
-def list_comparisons(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Comparison]:
-    """Of an evaluation: each prompt with both answers and both verdicts."""
+@router.get("/verdicts")
+def list_verdicts(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[JudgedAnswer]:
+    """Of an evaluation: each answer with its verdicts. `/files` has them in the benchmark's own formats."""
     job = read_job(store, job_id)
-    if "comparisons" not in job.artifacts:
-        raise ConflictError("Only an evaluation that has succeeded has comparisons. See /jobs/{id}/evaluations.")
-    return paging.lines(store, job.artifacts["comparisons"], Comparison)
+    if "verdicts" not in job.artifacts:
+        raise ConflictError("Only an evaluation that has succeeded has verdicts. See /jobs/{id}/evaluations.")
+    return paging.lines(store, job.artifacts["verdicts"], JudgedAnswer)
 
 
 @router.get("/model", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}})

@@ -55,3 +55,11 @@ def cancel_job(job_id: str, store: StoreParameter) -> Job:
     with store.transition() as session:
         job = ledger.cancel(session, job_id)
     return Job.model_validate(job)
+
+
+@router.post("/jobs/{job_id}/resume")
+def resume_job(job_id: str, store: StoreParameter) -> Job:
+    """Try a failed job again, from its last checkpoint and with the verdicts that it has paid for."""
+    with store.transition() as session:
+        job = ledger.resume(session, job_id)
+    return Job.model_validate(job)

@@ -9,13 +9,15 @@ from sqlalchemy.orm import Session
 from api.datasets.service import check_of
 from d2po_core.errors import ConflictError, InvalidSpecError, NotFoundError
 from d2po_core.models import names
-from d2po_core.specs import JobSpec, ModelJob, TrainSpec
+from d2po_core.specs import EvaluateSpec, JobSpec, ModelJob, TrainSpec
 from d2po_store import ledger
+from d2po_store.attempts import get_checkpoint
+from d2po_store.benchmarks import get_answers
 from d2po_store.settings import Settings
 from d2po_store.store import Store
 from d2po_store.tables import JobRow
 from d2po_store.templates import get_template
-from d2po_store.views import Kind
+from d2po_store.views import Kind, Status
 
 _SPECS: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)
 
@@ -43,29 +45,57 @@ def submit_preview(store: Store, spec: TrainSpec, options: dict[str, int]) -> Jo
 
 def _needs(session: Session, spec: ModelJob, settings: Settings) -> list[JobRow]:
     """Check every name in the spec, and return the jobs whose outputs it takes."""
-    for field, name in spec.model_names().items():
-        if names.is_folder(name):
-            names.check_under_roots(PurePath(name), settings.model_roots, field)
-    for number, evaluation in enumerate(spec.evaluations if isinstance(spec, TrainSpec) else []):
-        if (server := evaluation.judge.server) and server not in settings.judges:
-            raise InvalidSpecError(
-                f"No judge server {server!r} is registered. D2PO_JUDGES has: {', '.join(settings.judges) or 'none'}.",
-                field=f"evaluations.{number}.judge.server",
-            )
-    if spec.chat_template:
+    needs = []
+    for kind, field, name in spec.names():
         try:
-            get_template(session, spec.chat_template)
+            needs.append(_check_name(session, settings, kind, field, name))
         except NotFoundError as error:
-            raise InvalidSpecError(str(error), field="chat_template") from None
-    checks = [check_of(session, dataset_id, field) for field, dataset_id in spec.dataset_ids().items()]
-    jobs = {field: names.job_id(name) for field, name in spec.model_names().items()}
-    return checks + [_model_job(session, field, job_id) for field, job_id in jobs.items() if job_id]
+            raise InvalidSpecError(str(error), field=field) from None
+    _check_budgets(spec, settings)
+    return [job for job in needs if job]
 
 
-def _model_job(session: Session, field: str, job_id: str) -> JobRow:
+def _check_name(session: Session, settings: Settings, kind: str, field: str, name: str) -> JobRow | None:
+    match kind:
+        case "dataset":
+            return check_of(session, name, field)
+        case "model" if job_id := names.job_id(name):
+            return _model_job(session, job_id, names.checkpoint_step(name))
+        case "model" if names.is_folder(name):
+            names.check_under_roots(PurePath(name), settings.model_roots, field)
+        case "judges" | "scorers":
+            settings.server(kind, name, field)
+        case "template":
+            get_template(session, name)
+        case "answers":
+            get_answers(session, name)
+        case "evaluation":
+            job = ledger.get_job(session, name)
+            is_arena_hard = job.spec.get("evaluation", {}).get("benchmark") == "arena_hard"
+            if not is_arena_hard or job.status in (Status.FAILED, Status.CANCELLED):
+                raise NotFoundError(f"Job {name} is not an Arena-Hard evaluation, or did not succeed.")
+            return job
+    return None
+
+
+def _model_job(session: Session, job_id: str, step: int | None) -> JobRow | None:
     job = session.get(JobRow, job_id)
     if job is None or job.kind != Kind.TRAIN:
-        raise InvalidSpecError(f"There is no training job {job_id}.", field=field)
-    if job.status.has_ended and not job.has_model:
-        raise InvalidSpecError(f"Job {job_id} ended as {job.status}, without a model.", field=field)
-    return job
+        raise NotFoundError(f"There is no training job {job_id}.")
+    if step:
+        get_checkpoint(session, job_id, step)
+    elif job.status.has_ended and not job.has_model:
+        raise NotFoundError(f"Job {job_id} ended as {job.status}, without a model.")
+    return None if step or job.has_model else job
+
+
+def _check_budgets(spec: ModelJob, settings: Settings) -> None:
+    """A budget that cannot be counted would never stop anything."""
+    evaluations = {f"evaluations.{number}": each for number, each in enumerate(getattr(spec, "evaluations", []))}
+    for path, evaluation in (
+        {"evaluation": spec.evaluation} if isinstance(spec, EvaluateSpec) else evaluations
+    ).items():
+        for kind, field, name in spec.names() if getattr(evaluation, "max_cost", None) else ():
+            is_called = kind in ("judges", "scorers") and (field == "server" or field.startswith(f"{path}."))
+            if is_called and not settings.server(kind, name, field).has_prices:
+                raise InvalidSpecError(f"Server {name} is registered without prices.", field=f"{path}.max_cost")

@@ -16,6 +16,7 @@ Wait = Annotated[bool, typer.Option(help="Wait until every row is checked.")]
 Fields = Annotated[
     list[str] | None, typer.Option("--field", metavar="OURS=YOURS", help="Map a field, as in prompt=query.")
 ]
+PromptsOnly = Annotated[bool, typer.Option("--prompts-only", help="Read prompts alone, to evaluate on.")]
 SkipMalformed = Annotated[bool, typer.Option("--skip-malformed", help="Leave malformed rows out.")]
 
 
@@ -23,13 +24,19 @@ SkipMalformed = Annotated[bool, typer.Option("--skip-malformed", help="Leave mal
 def upload(
     file: ExistingFile,
     fields: Fields = None,
+    prompts_only: PromptsOnly = False,
     skip_malformed: SkipMalformed = False,
     wait: Wait = True,
     as_json: AsJson = False,
 ) -> None:
     """Upload a dataset: JSON Lines, JSON, Parquet or CSV, gzipped or not."""
     with connected() as client:
-        _report(client.upload(file, fields=_mapping(fields), skip_malformed=skip_malformed, wait=wait), as_json)
+        _report(
+            client.upload(
+                file, fields=_mapping(fields), prompts_only=prompts_only, skip_malformed=skip_malformed, wait=wait
+            ),
+            as_json,
+        )
 
 
 @app.command(name="import")
@@ -40,6 +47,7 @@ def import_dataset(
     revision: str | None = None,
     bucket: Annotated[str | None, typer.Option(help="A bucket that the operator registered.")] = None,
     fields: Fields = None,
+    prompts_only: PromptsOnly = False,
     skip_malformed: SkipMalformed = False,
     wait: Wait = True,
     as_json: AsJson = False,
@@ -48,7 +56,7 @@ def import_dataset(
     hub = {"name": name, "split": split, "config": config, "revision": revision}
     source: dict[str, Any] = {"bucket": {"name": bucket, "key": name}} if bucket else {"hub": hub}
     with connected() as client:
-        reading = {"fields": _mapping(fields), "skip_malformed": skip_malformed}
+        reading = {"fields": _mapping(fields), "prompts_only": prompts_only, "skip_malformed": skip_malformed}
         _report(client.import_dataset(source | reading, wait=wait), as_json)
 
 

@@ -70,7 +70,7 @@ def list_jobs(
 
 @app.command()
 def watch(job_id: JobId, as_json: AsJson = False) -> None:
-    """Show a job's progress until it ends. Exits with 1 unless it succeeds."""
+    """Show a job's progress until it ends. Exits with 1 unless it succeeds, and with 4 if it misses a gate."""
     from d2po import display, live
 
     with connected() as client:
@@ -78,6 +78,8 @@ def watch(job_id: JobId, as_json: AsJson = False) -> None:
     display.show(job.model_dump_json() if as_json else display.describe_job(job))
     if job.status != "succeeded":
         raise typer.Exit(ExitCode.FAILED)
+    if job.gate_passed is False:
+        raise typer.Exit(ExitCode.GATE_MISSED)
 
 
 @app.command()
@@ -99,6 +101,14 @@ def cancel(job_id: JobId, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def resume(job_id: JobId, as_json: AsJson = False) -> None:
+    """Try a failed job again, from its last checkpoint and with the verdicts that it has paid for."""
+    with connected() as client:
+        job = client.resume(job_id)
+    print(job.model_dump_json() if as_json else f"{job.id} is {job.status}.")
+
+
+@app.command()
 def download(
     job_id: JobId,
     folder: Annotated[Path | None, typer.Argument(help="New or empty. Default: the job's id.")] = None,
@@ -112,7 +122,7 @@ def download(
 
 @app.command()
 def files(job_id: JobId, folder: Annotated[Path | None, typer.Argument(help="Default: the job's id.")] = None) -> None:
-    """Save a job's files, such as an analysis's data and pictures."""
+    """Save a job's files: an analysis's pictures, or an evaluation's answers and verdicts."""
     with connected() as client:
         paths = client.save_files(job_id, folder or job_id)
     if not paths:

@@ -19,7 +19,7 @@ class Candidates:
     conversations: list[list[Message]]
     """Each ends with the response that is rated."""
     scores: list[float | None]
-    """Higher is better."""
+    """Higher is better. There are none where only the prompt is wanted."""
     form: Form = "chat"
     label: bool | None = None
     is_partial: bool = False
@@ -46,6 +46,13 @@ class Candidates:
         """Raises SkippedRow where no preference is left."""
         if len(self.conversations) > MAX_RESPONSES:
             raise MalformedRow(f"the prompt has more than the limit of {MAX_RESPONSES} responses")
+        context: dict[str, Any] = {
+            "form": self.form,
+            "tools": self.tools,
+            "template_arguments": self.template_arguments,
+        }
+        if self.conversations and not self.scores:
+            return Record(line=line, prompt=self.conversations[0][:-1], responses=[], **context)
         needed = 2 if self.label is None else 1
         if len(self.conversations) < needed:
             raise SkippedRow("single_response")
@@ -71,9 +78,7 @@ class Candidates:
             responses=responses,
             ranks=ranks if ranks[-1] + 1 < len(ranks) else None,
             label=self.label,
-            form=self.form,
-            tools=self.tools,
-            template_arguments=self.template_arguments,
+            **context,
         )
 
 

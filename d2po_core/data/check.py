@@ -37,7 +37,7 @@ def check_dataset(files: Iterable[Path], records: Path, reading: Reading = Readi
             with check.counting_faults(line):
                 if isinstance(row, MalformedRow):
                     raise row
-                candidates = read_candidates(row, reading.fields)
+                candidates = read_candidates(row, reading)
                 (groups.add if candidates.is_partial else check.write)(line, candidates)
         for line, candidates in groups:
             with check.counting_faults(line):
@@ -49,7 +49,7 @@ def _rows(files: Iterable[Path], reading: Reading, scratch: Path) -> Iterator[tu
     """Lines count on from one file to the next."""
     before = line = 0
     for path in files:
-        for line, row in read_rows(path, partial(is_header, fields=reading.fields), scratch):
+        for line, row in read_rows(path, partial(is_header, reading=reading), scratch):
             yield before + line, row
         before, line = before + line, 0
 

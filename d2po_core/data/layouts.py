@@ -11,8 +11,9 @@ from d2po_core.data.candidates import Candidates
 from d2po_core.data.faults import MalformedRow, SkippedRow
 from d2po_core.data.messages import is_transcript, said, transcript_turns
 from d2po_core.data.records import Form, Message
-from d2po_core.data.row import Row, mapped_columns
+from d2po_core.data.row import PROMPT_COLUMNS, Row, mapped_columns
 from d2po_core.data.values import column_name, flag, number, parsed, text
+from d2po_core.specs import Reading
 
 Reader = Callable[[Row], Candidates]
 _RATING_COLUMNS = ("score_{}", "{}_score", "{}_rating", "{}_avg_rating")
@@ -182,6 +183,13 @@ def _unpaired(name: str, label: str, row: Row) -> Candidates:
     return Candidates("unpaired", conversations, [0], _form(row, name), label=flag(row[label], label))
 
 
+def _prompt_alone(row: Row) -> Candidates:
+    """A conversation's last answer, if it has one, is left out."""
+    prompt = row.prompt()
+    prompt = prompt[:-1] if prompt and prompt[-1]["role"] == "assistant" else prompt
+    return Candidates("prompts", [[*prompt, said("assistant", "")]], [], _form(row))
+
+
 _LAYOUTS: dict[tuple[str, ...], Reader] = {
     # Rows with a whole list come first where `chosen` and `rejected` only repeat its ends.
     ("all_generated_responses", "all_rm_scores"): partial(
@@ -223,22 +231,27 @@ def _reader(columns: frozenset[str], mapped: frozenset[str]) -> Reader | None:
     return _LAYOUTS[max(fitting, key=lambda needed: len(mapped.intersection(needed)))] if fitting else None
 
 
-def is_header(cells: Collection[str], fields: Mapping[Any, str]) -> bool:
-    columns, renamed = set(map(column_name, cells)), mapped_columns(fields)
+def is_header(cells: Collection[str], reading: Reading) -> bool:
+    columns, renamed = set(map(column_name, cells)), mapped_columns(reading.fields)
     columns |= {
         ours for ours, path in renamed.items() if columns & {column_name(path), column_name(path.split(".")[0])}
     }
+    if reading.prompts_only:
+        return not columns.isdisjoint(PROMPT_COLUMNS)
     return len(cells) > 1 and _reader(frozenset(columns), frozenset(renamed)) is not None
 
 
-def read_candidates(given: Any, fields: Mapping[Any, str]) -> Candidates:
+def read_candidates(given: Any, reading: Reading) -> Candidates:
     """Raises MalformedRow or SkippedRow."""
+    fields: Mapping[Any, str] = reading.fields
     row = Row(given, fields)
     if "prompt" in fields and "prompt" not in row:
         raise MalformedRow(f"'{fields['prompt']}' is missing; the row has {list(given)[:10]}")
-    if not (reader := _reader(frozenset(row), frozenset(fields))):
+    if not (reader := _prompt_alone if reading.prompts_only else _reader(frozenset(row), frozenset(fields))):
         half = next((side for side, other in (("chosen", "rejected"), ("rejected", "chosen")) if other in row), None)
         fault = f"'{fields.get(half, half)}' is missing" if half else "its fields make up no known layout"
-        advice = "" if half else ". Name them prompt, chosen and rejected, or map them with `fields`"
+        advice = (
+            "" if half else ". Name them prompt, chosen and rejected, map them with `fields`, or set `prompts_only`"
+        )
         raise MalformedRow(f"{fault}; the row has {list(given)[:10]}{advice}")
     return reader(row).with_context(row)

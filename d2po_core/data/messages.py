@@ -1,5 +1,6 @@
 """Reads conversations: lists of messages, and transcripts in one string."""
 
+import json
 import re
 from typing import Any
 
@@ -16,6 +17,18 @@ _HELPSTEER_TURN = re.compile(r"\n?<extra_id_1>(User|Assistant)\n")
 
 def said(role: str, content: str) -> Message:
     return {"role": role, "content": content}
+
+
+def message_text(message: Message) -> str:
+    calls = message.get("tool_calls")
+    return str(message.get("content") or "") + (f"\n{json.dumps(calls, ensure_ascii=False)}" if calls else "")
+
+
+def conversation_text(conversation: list[Message]) -> str:
+    """A lone question as it is, and anything longer as a transcript."""
+    if len(conversation) == 1:
+        return message_text(conversation[0])
+    return "\n\n".join(f"{message['role']}: {message_text(message)}" for message in conversation)
 
 
 def is_transcript(value: Any) -> bool:

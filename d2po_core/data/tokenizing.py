@@ -29,8 +29,8 @@ def looks_raw(records: Iterable[Record], encoder: ChatEncoder) -> bool | None:
     plain = list(islice(records, _ROWS_THAT_DECIDE))
 
     def continues(record: Record) -> bool:
-        prompt, response = record.prompt[0]["content"], record.responses[0]["content"]
-        return prompt[-1].isspace() or response[0].isspace() or bool(encoder.end_text and encoder.end_text in prompt)
+        prompt, response = record.prompt[0]["content"], record.responses[0]["content"] if record.responses else ""
+        return prompt[-1].isspace() or response[:1].isspace() or bool(encoder.end_text and encoder.end_text in prompt)
 
     return (not encoder.tokenizer.chat_template or 2 * sum(map(continues, plain)) > len(plain)) if plain else None
 
@@ -89,6 +89,8 @@ class Tokenizing:
 
     def _fit(self, example: Example) -> tuple[Example, list[str]]:
         room = min(self.max_length - len(example.prompt), self.max_response_length or self.max_length)
+        if not example.responses:
+            raise SkippedRow("no_responses")
         if len(example.responses) == 1 and not isinstance(self.objective, KTO | SFT):
             raise SkippedRow("unpaired_needs_kto")
         if isinstance(self.objective, SFT) and example.ranks[0]:

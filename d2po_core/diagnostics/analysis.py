@@ -16,11 +16,12 @@ from d2po_core.engine.ranks import local_device
 from d2po_core.engine.scorer import last_logits
 from d2po_core.errors import Interrupted, NonFiniteError
 from d2po_core.host import Reporter
-from d2po_core.models.adapters import load_for_inference
-from d2po_core.models.loading import DTYPES, Model, resolve_precision
+from d2po_core.models.loading import Model, resolve_precision
+from d2po_core.models.local import LocalModel
 from d2po_core.objectives.losses import Update, example_loss
 from d2po_core.specs import D2PO, DPO, AnalyzeSpec
-from d2po_core.training.resolve import Inputs, resolve_encoder
+from d2po_core.training.inputs import Inputs
+from d2po_core.training.resolve import resolve_encoder, within_context
 
 Values = NDArray[np.float64]
 _POSITIONS_AT_ONCE = 128
@@ -42,7 +43,7 @@ def analyze(spec: AnalyzeSpec, inputs: Inputs, scratch: Path, reporter: Reporter
     assert inputs.reference is not None
     device, objective = local_device(), spec.objective or D2PO()
     spec, encoder = resolve_encoder(spec, inputs, reporter)
-    precision, max_length = resolve_precision(spec.precision, device), inputs.context(spec.max_length)
+    precision, max_length = resolve_precision(spec.precision, device), within_context(inputs, spec.max_length)
     spec = spec.model_copy(update={"objective": objective, "precision": precision, "max_length": max_length})
     rows = count_records(inputs.records)
     drawn = set(np.random.default_rng(spec.seed).choice(rows, min(rows, spec.max_pairs), replace=False).tolist())
@@ -52,7 +53,7 @@ def analyze(spec: AnalyzeSpec, inputs: Inputs, scratch: Path, reporter: Reporter
     report = tokenizing.conclude(len(examples), "dataset", reporter)
 
     reporter.progress("loading")
-    models = [load_for_inference(each, DTYPES[precision], device, scratch) for each in (inputs.model, inputs.reference)]
+    models = [LocalModel(each, precision, scratch).load_plain() for each in (inputs.model, inputs.reference)]
     pairs: list[list[_Scored]] = []
     for example in examples:
         reporter.progress("scoring", len(pairs), len(examples))

@@ -22,7 +22,8 @@ from d2po_core.specs import TrainSpec
 from d2po_core.specs.objectives import KTO, Objective, SamPO, uses_reference
 from d2po_core.training.assembly import bytes_a_weight
 from d2po_core.training.data import PreparedData, RecordFile, prepare_data
-from d2po_core.training.resolve import Inputs, resolve_encoder, resolve_training, with_schedule, with_training
+from d2po_core.training.inputs import Inputs
+from d2po_core.training.resolve import resolve_encoder, resolve_training, with_schedule, with_training
 from d2po_core.training.schedule import Schedule
 
 

@@ -46,6 +46,22 @@ class _BlockViews(torch.autograd.Function):
         return total, None
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
+    """The heads that share a key become rows of one product, which suits every kernel and copies no keys.
+
+    `query` is (tokens, heads, size), spread evenly over the parts of `key`, which is (parts, key heads, keys, size).
+    """
+    parts, key_heads, _, size = key.shape
+    group = query.shape[1] // key_heads
+    query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
+    if softcap:
+        scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
+        output = widened(scores).softmax(-1).to(value.dtype) @ value
+    else:
+        output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
+    return torch.unflatten(output, 2, (-1, group)).transpose(1, 2).flatten(0, 1)
+
+
 class PackedAttention:
     """One row's layout, and what its layers can share. The model hands it down to each of them."""
 
@@ -101,17 +117,8 @@ class PackedAttention:
     def _attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, softcap: float | None
     ) -> Tensor:
-        """The heads that share a key become rows of one product, which suits every kernel and copies no keys."""
-        parts, key_heads, keys, size = key.shape
-        group = query.shape[1] // key_heads
-        mask = self._mask(query, group, keys, window).unflatten(0, (parts, 1, -1))
-        query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
-        if softcap:
-            scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
-            output = widened(scores).softmax(-1).to(value.dtype) @ value
-        else:
-            output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
-        return torch.unflatten(output, 2, (-1, group)).transpose(1, 2).flatten(0, 1)
+        mask = self._mask(query, query.shape[1] // key.shape[1], key.shape[2], window)
+        return attend(query, key, value, mask.unflatten(0, (len(key), 1, -1)), scale, softcap)
 
     def _mask(self, query: Tensor, group: int, keys: int, window: int | None) -> Tensor:
         """The mask of a whole block is the right-hand end of one made for the longest sequence."""

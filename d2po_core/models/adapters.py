@@ -62,6 +62,16 @@ def load_adapter(model: Model, folder: Path, *, trainable: bool) -> Any:
     return PeftModel.from_pretrained(model, folder, is_trainable=trainable, torch_device="cpu").eval()
 
 
+def base_under(start: ModelSource, lora: Lora | None) -> ModelSource:
+    """The model whose own weights a job loads. An adapter that it continues is kept apart from them."""
+    return start.base if lora and start.base else start
+
+
+def attach(model: Model, start: ModelSource, lora: Lora, seed: int) -> Any:
+    """The adapter that a job trains: the one that it starts from, or a new one."""
+    return load_adapter(model, start.folder, trainable=True) if start.base else add_adapter(model, lora, seed)
+
+
 def merge(adapter: Path, base: ModelSource, folder: Path, dtype: torch.dtype = torch.float32) -> None:
     """Write the whole model to `folder`. The sum is made in fp32, since rounding erases most of a small update."""
     handle = load_adapter(load_model(base, None), adapter, trainable=False)
@@ -73,13 +83,6 @@ def merge(adapter: Path, base: ModelSource, folder: Path, dtype: torch.dtype = t
             if parameter.dtype != dtype:
                 parameter.data = on_disk(parameter.data, dtype, Path(spill))
         save_model(model, folder)
-
-
-def load_for_inference(source: ModelSource, dtype: torch.dtype, device: torch.device, scratch: Path) -> Model:
-    model = load_model(as_whole_model(source.base or source, scratch), dtype)
-    if source.base:  # left unmerged, since a merge rounded to bf16 would erase most of the update
-        load_adapter(model, source.folder, trainable=False)
-    return model.to(device)
 
 
 def as_whole_model(source: ModelSource, scratch: Path) -> ModelSource:

@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, PreTrainedConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    PreTrainedConfig,
+)
 
 from d2po_core.data.chat import TEMPLATE_ERRORS, ChatEncoder
 from d2po_core.errors import InvalidSpecError, NoChatTemplateError, UnsupportedModelError
@@ -36,7 +43,7 @@ def _blaming(source: ModelSource) -> Iterator[None]:
     except (OSError, ValueError, KeyError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UnsupportedModelError(
-            f"{source.name} does not load as a causal language model without remote code: {reason:.300}",
+            f"{source.name} does not load as the kind of model needed here, without remote code: {reason:.300}",
             field=source.field,
         ) from error
 
@@ -94,16 +101,24 @@ def load_model(
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-    loaded: Any
+    return _load(AutoModelForCausalLM, source, config=config, dtype=dtype or "auto", **options)
+
+
+def load_reward_model(source: ModelSource, dtype: torch.dtype) -> tuple[Model, Any]:
+    """A sequence classifier with one output, and its tokenizer."""
+    model = _load(AutoModelForSequenceClassification, source, dtype=dtype)
+    if model.config.num_labels != 1:
+        raise UnsupportedModelError(
+            f"{source.name} has {model.config.num_labels} outputs, where a reward model has one.", field=source.field
+        )
     with _blaming(source):
-        loaded = AutoModelForCausalLM.from_pretrained(
-            source.folder,
-            config=config,
-            dtype=dtype or "auto",
-            use_safetensors=True,
-            output_loading_info=True,
-            **options,
-            **_LOCAL,
+        return model, AutoTokenizer.from_pretrained(source.tokenizer_folder, **_LOCAL)
+
+
+def _load(kind: Any, source: ModelSource, **options: Any) -> Model:
+    with _blaming(source):
+        loaded = kind.from_pretrained(
+            source.folder, use_safetensors=True, output_loading_info=True, **options, **_LOCAL
         )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):

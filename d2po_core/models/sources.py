@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from d2po_core.errors import ModelChangedError, ModelNotFoundError, UnsupportedModelError
-from d2po_core.models.names import check_model_name, check_under_roots, is_folder, job_id
+from d2po_core.models.names import JOB_PREFIX, check_model_name, check_under_roots, is_folder, job_id
 
 ADAPTER_CONFIG = "adapter_config.json"
 HUB_ERRORS = (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled)
@@ -64,8 +64,8 @@ class ModelFinder:
     """Without them, only the configuration and the tokenizer are fetched."""
 
     def find(self, name: str, field: str = "model", depth: int = 0) -> ModelSource:
-        if job := job_id(name):
-            source = ModelSource(name, self.fetch_job_model(job), job, field)
+        if job_id(name):
+            source = ModelSource(name, self.fetch_job_model(name), name.removeprefix(JOB_PREFIX), field)
         elif is_folder(name):
             source = self._from_folder(name, field)
         else:

@@ -3,7 +3,7 @@
 from d2po_core.specs.base import Identifier
 from d2po_core.specs.datasets import DatasetSource, Reading
 from d2po_core.specs.evaluation import Evaluation
-from d2po_core.specs.jobs import AnalyzeSpec, JobSpec, ModelJob, TrainSpec
+from d2po_core.specs.jobs import AnalyzeSpec, EvaluateSpec, JobSpec, ModelJob, TrainSpec
 from d2po_core.specs.objectives import D2PO, DPO, Objective
 from d2po_core.specs.training import Lora, Resources, Training
 
@@ -12,6 +12,7 @@ __all__ = [
     "DPO",
     "AnalyzeSpec",
     "DatasetSource",
+    "EvaluateSpec",
     "Evaluation",
     "Identifier",
     "JobSpec",

@@ -44,6 +44,7 @@ class Reading(Spec):
     fields: dict[FieldName, Column] = Field(
         {}, description="For a layout that is not recognised: our name for a field, to yours. `a.b` reaches inside."
     )
+    prompts_only: bool = Field(False, description="Read prompts alone, to evaluate on. Any responses are ignored.")
     skip_malformed: bool = Field(False, description="Leave malformed rows out, where they would make it `invalid`.")
 
 
@@ -80,8 +81,8 @@ class DatasetSource(Reading):
     def _parts_agree(self) -> Self:
         if sum(source is not None for source in (self.hub, self.bucket, self.mix)) != 1:
             raise ValueError("give one of hub, bucket and mix, or upload a file as multipart/form-data")
-        if self.mix and (self.fields or self.skip_malformed):
-            raise conflict("mix", "Takes neither fields nor skip_malformed, since its parts are already read")
+        if self.mix and (self.fields or self.skip_malformed or self.prompts_only):
+            raise conflict("mix", "Takes no settings for reading, since its parts are already read")
         if self.mix and len({part.weight is None for part in self.mix}) > 1:
             raise conflict("mix", "Give every part a weight, or none")
         if self.rows and not self.mix:

@@ -1,43 +1,65 @@
 """The kinds of job that a user submits."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Tag, model_validator
 
 from d2po_core.models.names import job_id
 from d2po_core.specs.base import Identifier, ModelName, Seed, Spec, chosen_by, conflict
-from d2po_core.specs.evaluation import Evaluation
+from d2po_core.specs.evaluation import Capabilities, Custom, Evaluation, check_one_of
 from d2po_core.specs.objectives import D2PO, OBJECTIVE_NAMES, Objective, uses_reference
 from d2po_core.specs.training import Resources, Training
 
 TextFormat = Literal["auto", "chat", "raw"]
+_MODEL = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, or a folder under an allowed root."
+_KINDS_OF_NAME = {
+    **dict.fromkeys(("model", "reference_model", "reward_model", "base_model"), "model"),
+    **dict.fromkeys(("dataset", "validation_dataset", "prompts"), "dataset"),
+    **{
+        "server": "judges",
+        "scorer": "scorers",
+        "style_pool": "evaluation",
+        "answers": "answers",
+        "chat_template": "template",
+    },
+}
 
 
 class ModelJob(Spec):
     """A job that runs a model on a dataset."""
 
-    model: ModelName = Field(description="A hub name, `name@revision`, `job:ID`, or a folder under an allowed root.")
     chat_template: Identifier | None = Field(None, description="A registered template, in place of the tokenizer's.")
     text_format: TextFormat = Field(
         "auto", description="Whether rows of three plain strings are chat turns or raw text. `auto` looks at the rows."
     )
     resources: Resources = Field(Resources(), description="Where the job may run.")
 
-    def model_names(self) -> dict[str, str]:
-        """Every model that the job loads, by the field that names it."""
-        return self._given("model", "reference_model")
+    def names(self) -> Iterator[tuple[str, str, str]]:
+        """Everything outside itself that the spec names: its kind, the field that names it, and the name."""
+        return _names(self, "")
 
-    def dataset_ids(self) -> dict[str, str]:
-        return self._given("dataset", "validation_dataset")
+    def _check_one_device(self) -> None:
+        if self.resources.nodes > 1 or (self.resources.gpus or 1) > 1:
+            raise conflict("resources", "This kind of job runs on one device")
 
-    def _given(self, *fields: str) -> dict[str, str]:
-        return {field: value for field in fields if (value := getattr(self, field, None))}
+
+def _names(value: Any, path: str, kind: str | None = None) -> Iterator[tuple[str, str, str]]:
+    if isinstance(value, Spec):
+        for field, inner in value:
+            yield from _names(inner, f"{path}.{field}", _KINDS_OF_NAME.get(field))
+    elif isinstance(value, list):
+        for number, inner in enumerate(value):
+            yield from _names(inner, f"{path}.{number}", kind)
+    elif kind and value:
+        yield kind, path[1:], value
 
 
 class TrainSpec(ModelJob):
     """A training job."""
 
     kind: Literal["train"] = "train"
+    model: ModelName = Field(description=_MODEL)
     reference_model: ModelName | None = Field(None, description="Unset: `model` as it is before training.")
     dataset: Identifier = Field(description="The id of a dataset.")
     validation_dataset: Identifier | None = Field(None, description="Held-out pairs, in place of a split.")
@@ -45,11 +67,15 @@ class TrainSpec(ModelJob):
     training: Training = Field(Training(), description="How the weights are updated.")
     evaluations: list[Evaluation] = Field([], max_length=16, description="Run after training, each as its own job.")
 
+    @property
+    def evaluates_held_out(self) -> bool:
+        return any(isinstance(evaluation, Custom) and not evaluation.prompts for evaluation in self.evaluations)
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         lora = self.training.lora
         spread = self.resources.nodes > 1 or (self.resources.gpus or 1) > 1 or self.training.offload_optimizer
-        if self.evaluations and not (self.validation_dataset or self.training.validation_fraction):
+        if self.evaluates_held_out and not (self.validation_dataset or self.training.validation_fraction):
             raise conflict("evaluations", "Need a validation_dataset or a training.validation_fraction above 0")
         if self.validation_dataset == self.dataset:
             raise conflict("validation_dataset", "Is the training dataset, so nothing would be held out")
@@ -59,15 +85,12 @@ class TrainSpec(ModelJob):
             raise conflict("training.lora.quantize", "Runs on one device, without training.offload_optimizer")
         return self
 
-    def model_names(self) -> dict[str, str]:
-        judges = {f"evaluations.{i}.judge.model": each.judge.model for i, each in enumerate(self.evaluations)}
-        return super().model_names() | {field: name for field, name in judges.items() if name}
-
 
 class AnalyzeSpec(ModelJob):
     """The paper's diagnostics. With a `model` of `job:ID`, what is unset is taken from that job."""
 
     kind: Literal["analyze"]
+    model: ModelName = Field(description=_MODEL)
     reference_model: ModelName | None = Field(None, description="The model before training.")
     dataset: Identifier | None = Field(None, description="The pairs to score.")
     max_pairs: int = Field(1000, ge=1, le=100_000, description="The size of the sample.")
@@ -81,12 +104,39 @@ class AnalyzeSpec(ModelJob):
         for field in ("reference_model", "dataset"):
             if not getattr(self, field) and not job_id(self.model):
                 raise conflict(field, "Is required unless the model is job:ID")
-        if self.resources.nodes > 1 or (self.resources.gpus or 1) > 1:
-            raise conflict("resources", "An analysis runs on one device")
+        self._check_one_device()
         return self
 
 
-JOB_KINDS = ("train", "analyze")
+class EvaluateSpec(ModelJob):
+    """One benchmark. Give one of `model`, `server` and `answers`."""
+
+    kind: Literal["evaluate"]
+    model: ModelName | None = Field(None, description=_MODEL)
+    server: Identifier | None = Field(None, description="A server in `D2PO_JUDGES` to evaluate.")
+    answers: Identifier | None = Field(None, description="The id of uploaded answers to evaluate.")
+    evaluation: Evaluation = Field(description="The benchmark and its settings.")
+    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="For `job:ID`, `auto` is that of training.")
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        check_one_of(self, "model", "server", "answers")
+        self._check_one_device()
+        evaluation, is_trained_here = self.evaluation, self.model and job_id(self.model)
+        for field in ("prompts", "baseline") if isinstance(evaluation, Custom) and not is_trained_here else ():
+            if not getattr(evaluation, field):
+                raise conflict(f"evaluation.{field}", "Is required unless the model is job:ID")
+        if isinstance(evaluation, Capabilities) and not self.model:
+            raise conflict("model", "Is required for the capability checks")
+        if isinstance(evaluation, Capabilities) and evaluation.gate and not (evaluation.base_model or is_trained_here):
+            raise conflict("evaluation.base_model", "Is required for a gate, unless the model is job:ID")
+        return self
+
+
+JOB_KINDS = ("train", "evaluate", "analyze")
 JobSpec = Annotated[
-    Annotated[TrainSpec, Tag("train")] | Annotated[AnalyzeSpec, Tag("analyze")], chosen_by("kind", *JOB_KINDS)
+    Annotated[TrainSpec, Tag("train")]
+    | Annotated[EvaluateSpec, Tag("evaluate")]
+    | Annotated[AnalyzeSpec, Tag("analyze")],
+    chosen_by("kind", *JOB_KINDS),
 ]

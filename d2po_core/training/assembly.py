@@ -48,7 +48,7 @@ class Assembler:
     def policy(self, source: ModelSource, plan: Plan | None) -> Policy:
         """`plan` is that of the checkpoint being resumed."""
         lora = self.training.lora
-        named_base = source.base if lora and source.base else source
+        named_base = adapters.base_under(source, lora)
         base = adapters.as_whole_model(named_base, self.host.scratch)
         quantized = bool(lora and lora.quantize)
         dtype = DTYPES[self.training.precision]
@@ -59,11 +59,7 @@ class Assembler:
         path = plan.path if plan else self._checked_path(base)
 
         model = load_model(base, None if sharded else dtype, quantize_on=self.ranks.device if quantized else None)
-        adapter = None
-        if lora and source.base:
-            adapter = adapters.load_adapter(model, source.folder, trainable=True)
-        elif lora:
-            adapter = adapters.add_adapter(model, lora, self.training.seed)
+        adapter = lora and adapters.attach(model, source, lora, self.training.seed)
         if path != "plain" and type(model.get_output_embeddings()) is not torch.nn.Linear:
             # The fused head reads the weight directly, and would bypass the adapter.
             path = self._report(source, Verdict("plain", ["the adapter covers the output head"]))

@@ -72,7 +72,7 @@ def prepare_data(
     else:
         training, held_out = split_by_prompt(corpus, spec.training.validation_fraction, spec.training.seed)
     examples = len(corpus)
-    if spec.evaluations and not len(held_out):
+    if spec.evaluates_held_out and not len(held_out):
         raise _one_prompt("none can be held out for evaluations. Give a validation_dataset")
     if isinstance(spec.objective, KTO):
         if all(corpus.prompt_digest(index) == corpus.prompt_digest(0) for index in range(examples)):

@@ -1,7 +1,5 @@
 """Fills in the settings that depend on the model and the data."""
 
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 from d2po_core.data.chat import ChatEncoder
@@ -11,27 +9,17 @@ from d2po_core.errors import InvalidSpecError
 from d2po_core.host import Reporter
 from d2po_core.models import adapters
 from d2po_core.models.loading import context_length, load_config, load_encoder
-from d2po_core.models.sources import ModelSource
 from d2po_core.specs import ModelJob, TrainSpec
 from d2po_core.specs.objectives import SFT
+from d2po_core.training.inputs import Inputs
 from d2po_core.training.schedule import Schedule
 
 Job = TypeVar("Job", bound=ModelJob)
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """What a spec's names stand for."""
-
-    model: ModelSource
-    records: Path
-    validation_records: Path | None = None
-    reference: ModelSource | None = None
-    chat_template: str | None = None
-
-    def context(self, max_length: int) -> int:
-        contexts = [context_length(load_config(source)) for source in (self.model, self.reference) if source]
-        return min(length for length in (max_length, *contexts) if length)
+def within_context(inputs: Inputs, max_length: int) -> int:
+    contexts = [context_length(load_config(source)) for source in (inputs.model, inputs.reference) if source]
+    return min(length for length in (max_length, *contexts) if length)
 
 
 def resolve_encoder(spec: Job, inputs: Inputs, reporter: Reporter) -> tuple[Job, ChatEncoder]:
@@ -57,7 +45,7 @@ def resolve_encoder(spec: Job, inputs: Inputs, reporter: Reporter) -> tuple[Job,
 
 def resolve_training(spec: TrainSpec, inputs: Inputs, precision: str, reporter: Reporter) -> TrainSpec:
     training = spec.training
-    if (max_length := inputs.context(training.max_length)) < training.max_length:
+    if (max_length := within_context(inputs, training.max_length)) < training.max_length:
         message = f"training.max_length was lowered to the model's context of {max_length} tokens."
         reporter.event("warning", message, code="max_length_lowered")
     rates = (2e-5, 2e-4) if isinstance(spec.objective, SFT) else (5e-7, 5e-6)

@@ -21,9 +21,10 @@ from d2po_core.training.assembly import Assembler, Policy
 from d2po_core.training.checkpoints import Checkpoints, RunState
 from d2po_core.training.collapse import CollapseWatch
 from d2po_core.training.data import PreparedData, RecordFile, prepare_data
+from d2po_core.training.inputs import Inputs
 from d2po_core.training.loop import Trainer
 from d2po_core.training.measures import Measures
-from d2po_core.training.resolve import Inputs, resolve_encoder, resolve_training, with_schedule
+from d2po_core.training.resolve import resolve_encoder, resolve_training, with_schedule
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from d2po_core.diagnostics.analysis import analyze
 from d2po_core.diagnostics.preview import Previewer
 from d2po_core.host import Recorder
 from d2po_core.specs import AnalyzeSpec, TrainSpec
-from d2po_core.training.resolve import Inputs
+from d2po_core.training.inputs import Inputs
 from tests.support.plain import d2po_loss, load_plain, token_scores
 from tests.support.runs import QUICK
 from tests.support.tiny import example_rows, make_model, pair

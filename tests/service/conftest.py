@@ -31,6 +31,7 @@ def deploy(request, tmp_path_factory, model_root, judges, hub):
             "D2PO_SCRATCH_DIR": str(tmp_path_factory.mktemp("scratch")),
             "XDG_CONFIG_HOME": str(folder / "config"),
             "D2PO_BUCKETS": json.dumps({"lake": (folder / "bucket").as_uri()}),
+            "D2PO_GITHUB_URL": hub.url,
             "HF_ENDPOINT": hub.url,
             "HF_TOKEN": "dummy",
             "OMP_NUM_THREADS": "1",

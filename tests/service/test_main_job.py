@@ -40,9 +40,11 @@ def test_a_job_trains_is_judged_and_leaves_the_model_that_it_scored(service, spe
     assert after["accuracy"] > before["accuracy"] + 0.2
 
     by_server, by_model = client.evaluations(job.id)
-    comparisons = list(client.comparisons(by_server.id))
+    comparisons = list(client.verdicts(by_server.id))
     assert [each.prompt for each in comparisons] == [row["prompt"] for row in rows[80:]]
-    shorter = [(len(each.trained) < len(each.base)) + (len(each.trained) == len(each.base)) / 2 for each in comparisons]
+    shorter = [
+        (len(each.answer) < len(each.baseline)) + (len(each.answer) == len(each.baseline)) / 2 for each in comparisons
+    ]
     assert job.result["evaluations"][0]["win_rate"] == by_server.result["win_rate"] == pytest.approx(5 * sum(shorter))
     assert by_server.result["order_agreement"]["rate"] == 1
     assert by_model.result["judge_better_than_chance"] is False
@@ -83,7 +85,7 @@ def test_a_job_continues_an_earlier_jobs_adapter_whose_evaluation_failed(service
 
     folder = client.download(second.id, tmp_path / "adapter")
     model, tokenizer = AutoPeftModelForCausalLM.from_pretrained(folder).eval(), AutoTokenizer.from_pretrained(folder)
-    prompts = [comparison.prompt for comparison in client.comparisons(next(client.evaluations(second.id)).id)]
+    prompts = [comparison.prompt for comparison in client.verdicts(next(client.evaluations(second.id)).id)]
     scores = mean_scores(model, tokenizer, [row for row in client.rows(service.dataset) if row.prompt in prompts])
     assert scores[:, 0].mean().item() == pytest.approx(second.result["held_out"]["after"]["logp_chosen"], abs=1e-5)
 

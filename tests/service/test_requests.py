@@ -34,8 +34,8 @@ def test_every_route_but_health_and_the_description_needs_the_key(service):
         assert stranger.get("/readyz").json() == {"database": True, "storage": True, "broker": True}
     for method, path in routes:
         if "{" in path:
-            unknown = path.format(job_id="no%00ne", dataset_id="none", name="none")
-            assert refusal(service.http.request(method, unknown)) == (404, None)
+            unknown = path.format(job_id="no%00ne", dataset_id="none", name="none", benchmark="none")
+            assert refusal(service.http.request(method, unknown, files={"file": b""})) == (404, None)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,15 @@ def test_every_route_but_health_and_the_description_needs_the_key(service):
         ({"model": "job:none"}, "model"),
         ({"evaluations": [{"judge": {"server": "unknown"}}]}, "evaluations.0.judge.server"),
         ({"evaluations": [{"judge": {"model": "/etc"}}]}, "evaluations.0.judge.model"),
+        ({"evaluations": [{"benchmark": "mt_bench", "judge": {"reward_model": "a/b"}}]}, "evaluations.0.judge"),
+        (
+            {"evaluations": [{"judge": {"model": "a/b"}, "gate": {"metric": "x", "above": 1}}]},
+            "evaluations.0.gate.metric",
+        ),
+        (
+            {"evaluations": [{"judge": {"model": "a/b"}, "baseline": {"answers": "x"}}]},
+            "evaluations.0.baseline.answers",
+        ),
         ({"evaluations": [{"judge": {}}]}, "evaluations.0.judge"),
         ({"evaluations": [{"judge": {"server": "broken"}}], "training": {"validation_fraction": 0}}, "evaluations"),
     ],
@@ -123,6 +132,8 @@ def test_pages_follow_one_another_without_gaps(service, spec_for):
     assert service.http.get(f"/jobs/{jobs[0]}/metrics", params={"cursor": "9" * 18}).json()["items"] == []
 
 
-def test_the_service_and_the_client_load_without_torch():
-    code = "import sys, d2po.services, d2po.client, d2po.demo; sys.exit('torch' in sys.modules)"
+def test_what_runs_no_model_loads_without_torch():
+    code = (
+        "import sys, d2po.services, d2po.client, d2po.demo, workers.runners.evaluate; sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

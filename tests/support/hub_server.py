@@ -25,6 +25,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _answer(self, path):
+        if path in self.server.files:
+            return 200, self.server.files[path], {}
         asked = re.fullmatch(r"(/api)?/datasets/([^/]+/[^/]+)(?:/(?:revision|resolve)/([^/]+))?/?(.*)", path)
         for (name, revision), (card, files) in self.server.datasets.items():
             commit = commit_of(revision)
@@ -46,9 +48,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def hub_server():
-    """`datasets` maps a name and a revision to a card and files. It has no models."""
+    """`datasets` maps a name and a revision to a card and files. `files` are served by path. It has no models."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.datasets = {}
+        server.datasets, server.files = {}, {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server

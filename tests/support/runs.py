@@ -10,7 +10,7 @@ from d2po_core.data.check import check_dataset
 from d2po_core.engine.ranks import Ranks
 from d2po_core.host import LocalHost, MemoryCache
 from d2po_core.specs import TrainSpec
-from d2po_core.training.resolve import Inputs
+from d2po_core.training.inputs import Inputs
 from d2po_core.training.run import train
 from tests.support.tiny import example_rows, write_rows
 

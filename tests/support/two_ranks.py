@@ -12,7 +12,7 @@ from d2po_core.engine.ranks import Ranks
 from d2po_core.errors import Interrupted
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import TrainSpec
-from d2po_core.training.resolve import Inputs
+from d2po_core.training.inputs import Inputs
 from d2po_core.training.run import train
 from tests.support.runs import QUICK, StoppingHost
 

@@ -2,13 +2,11 @@
 
 from d2po_core.diagnostics.analysis import analyze
 from d2po_core.diagnostics.figures import draw_figures
-from d2po_core.models.names import job_id
-from d2po_core.specs import D2PO, AnalyzeSpec, TrainSpec
-from d2po_store import ledger
+from d2po_core.specs import D2PO, AnalyzeSpec
 from d2po_store.diagnostics import Analysis
 from d2po_store.ledger import Outcome
 from workers.host import JobHost
-from workers.runners.inputs import fetch_inputs
+from workers.runners.inputs import fetch_inputs, origin_of
 
 
 def run(host: JobHost) -> Outcome:
@@ -25,16 +23,12 @@ def run(host: JobHost) -> Outcome:
 
 
 def _completed(host: JobHost, spec: AnalyzeSpec) -> AnalyzeSpec:
-    """With what the job that trained the model knows, down to the version of the model that it started from."""
-    if not (trained_by := job_id(spec.model)):
+    """With what the job that trained the model knows."""
+    if not (origin := origin_of(host, spec.model)):
         return spec
-    job = host.attempt.read(lambda session: ledger.get_job(session, trained_by))
-    training = TrainSpec.model_validate(job.resolved_spec)
-    reference = spec.reference_model or training.reference_model or training.model
-    if not spec.reference_model and reference in job.model_versions:
-        host.attempt.pin_model(reference, job.model_versions[reference])
+    training = origin.spec
     inherited = {
-        "reference_model": reference,
+        "reference_model": spec.reference_model or training.reference_model or training.model,
         "dataset": spec.dataset or training.validation_dataset or training.dataset,
         "objective": spec.objective or (training.objective if isinstance(training.objective, D2PO) else None),
         "text_format": training.text_format if spec.text_format == "auto" and not spec.dataset else spec.text_format,

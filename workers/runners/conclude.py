@@ -9,7 +9,10 @@ from workers.host import JobHost
 
 def run(host: JobHost) -> Outcome:
     children = host.attempt.read(lambda session: ledger.children_of(session, host.job.id))
-    evaluations = [{"id": child.id, "status": child.status.value, **(child.result or {})} for child in children]
+    evaluations = [
+        {"id": child.id, "status": child.status.value, "usage": child.usage, **(child.result or {})}
+        for child in children
+    ]
     result = (host.job.result or {}) | {"evaluations": evaluations}
     for evaluation in evaluations:
         for warning in evaluation.get("warnings", []):

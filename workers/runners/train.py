@@ -6,8 +6,9 @@ from importlib.metadata import version
 from typing import Any
 
 from d2po_core.engine.ranks import Ranks
+from d2po_core.models.names import JOB_PREFIX
 from d2po_core.specs import TrainSpec
-from d2po_core.training.resolve import Inputs
+from d2po_core.training.inputs import Inputs
 from d2po_core.training.run import Trained, train
 from d2po_store.datasets import describe
 from d2po_store.ledger import Outcome
@@ -33,18 +34,23 @@ def run(host: JobHost) -> Outcome | None:
     record = _run_record(host, trained, inputs)
     (trained.folder / RUN_RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     artifacts: dict[str, Any] = {"model": host.objects.put_folder(host.attempt.key("model"), trained.folder)}
-    if spec.evaluations:
+    if len(trained.data.held_out):
         artifacts["held_out"] = host.attempt.key("held-out.jsonl")
         host.objects.put(artifacts["held_out"], b"".join(row.as_line() for row in trained.data.held_out_records()))
     # An evaluation takes one device of the kind that trained, and leaves the rest to other jobs.
     resources = spec.resources.model_dump() | {"nodes": 1, "gpus": 0 if spec.resources.gpus == 0 else None}
-    children = [{"kind": Kind.EVALUATE.value, "resources": resources, **each.model_dump()} for each in spec.evaluations]
+    child = {"kind": Kind.EVALUATE.value, "model": JOB_PREFIX + host.job.id, "resources": resources}
+    children = [child | {"evaluation": each.model_dump()} for each in spec.evaluations]
     result: dict[str, Any] = trained.result | {"base_model": record["base_model"], "evaluations": []}
     return Outcome(ending="finished", result=result, artifacts=artifacts, children=children)
 
 
 def _run_record(host: JobHost, trained: Trained, inputs: Inputs) -> dict[str, Any]:
-    datasets = [describe(host.dataset(dataset_id)) for dataset_id in trained.spec.dataset_ids().values()]
+    datasets = [
+        describe(host.dataset(dataset_id))
+        for dataset_id in (trained.spec.dataset, trained.spec.validation_dataset)
+        if dataset_id
+    ]
     return {
         "format": 1,
         "job": host.job.id,

@@ -1,0 +1,1 @@
+"""Writing answers with a local model."""

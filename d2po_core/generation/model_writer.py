@@ -1,0 +1,54 @@
+"""A local model that answers prompts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from d2po_core.data.chat import ChatEncoder
+from d2po_core.errors import EvaluationFailedError
+from d2po_core.generation.batching import Request, continue_in_slots, continue_plainly
+from d2po_core.generation.writers import Answer, Prompt
+from d2po_core.judging.replies import Replies, Reply
+from d2po_core.models.loading import context_length, load_config
+from d2po_core.models.local import LocalModel
+
+
+@dataclass(frozen=True)
+class ModelWriter:
+    """Prompts get the tokens that they have in training."""
+
+    model: LocalModel
+    encoder: ChatEncoder
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.model.identity
+
+    def answer(self, prompts: Sequence[Prompt], replies: Replies) -> list[Answer]:
+        context, requests = context_length(load_config(self.model.source)), []
+        for prompt in prompts:
+            tokens = self.encoder.prompt_tokens(prompt.record)
+            room = min(prompt.max_new_tokens, context - len(tokens)) if context else prompt.max_new_tokens
+            if room < 1:
+                raise EvaluationFailedError(
+                    f"Prompt {prompt.id} has {len(tokens)} tokens, which fills the context of {self.model.source.name}."
+                )
+            requests.append(Request(tokens, room, prompt.temperature, prompt.seed))
+
+        def write(indices: list[int], should_stop: Callable[[], bool]) -> Iterator[tuple[int, Reply]]:
+            for place, answer in self.write([requests[index] for index in indices]):
+                yield indices[place], Reply(asdict(answer))
+                if should_stop():
+                    return
+
+        keys = [asdict(each) | {"prompt": each.prompt.tolist(), "end": self.encoder.turn_end} for each in requests]
+        return [Answer(**reply.value) for reply in replies.get("generating", self.identity, keys, write)]
+
+    def write(self, requests: Sequence[Request]) -> Iterator[tuple[int, Answer]]:
+        model, path = self.model.load(max(len(each.prompt) + each.max_new_tokens for each in requests))
+        stops = self.encoder.stop_tokens(model.generation_config.eos_token_id)
+        for index, tokens in (continue_plainly if path == "plain" else continue_in_slots)(model, requests, stops):
+            has_ended = tokens[-1] in stops
+            written = tokens[: len(tokens) - has_ended]
+            text = str(self.encoder.tokenizer.decode(written, skip_special_tokens=True))
+            yield index, Answer(text.strip(), len(written), cut_off=not has_ended)

@@ -1,0 +1,1 @@
+"""Asking judges, once, for what they have not been asked before."""

@@ -1,0 +1,1 @@
+"""The benchmarks' own arithmetic and file formats. Needs no model, no judge and no torch."""
