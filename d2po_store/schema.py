@@ -14,7 +14,7 @@ from d2po_store.database import connect, lock_ledger
 _SCRIPTS = Path(__file__).parent.parent / "migrations"
 
 
-def migrate(url: str) -> None:
+def migrate(url: str, revision: str = "head") -> None:
     config = Config()
     config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
     # With foreign keys on, SQLite's way of altering a table deletes the rows that refer to it.
@@ -22,7 +22,7 @@ def migrate(url: str) -> None:
     with engine.execution_options(writes=True).begin() as connection:
         lock_ledger(connection)
         config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)
     engine.dispose()
 
 

@@ -70,10 +70,17 @@ class Row(dict[str, Any]):
             return []
         if not isinstance(question := self[name], str):
             return messages(question, name, self._keys)
+        if name == "context":
+            name = next((other for other in PROMPT_COLUMNS if other != name and self._text(other)), name)
         # A question follows its `context`, and as in LLaMA-Factory an `input` follows its instruction.
-        parts = [self.get(other) for other in ("instruction", "question", "query") * (name == "context") + ("input",)]
-        question = "\n".join([question, *(p for p in parts if isinstance(p, str) and p.strip() and p not in question)])
-        return [*self._history(), *prompt_turns(question)] if question.strip() else []
+        parts = {column: self._text(column) for column in ("context", name, "input")}
+        if name == "prompt":  # it is often the others already joined
+            parts = {column: part for column, part in parts.items() if column == name or part not in question}
+        question = "\n".join(filter(None, parts.values()))
+        return [*self._history(), *prompt_turns(question)] if question else []
+
+    def _text(self, name: str) -> str:
+        return value if isinstance(value := self.get(name), str) and value.strip() else ""
 
     def _history(self) -> list[Message]:
         exchanges = parsed(self.get("history") or [], "history")

@@ -81,6 +81,8 @@ class Sitting:
         self.departs(changed, f"the judge's options change {', '.join(changed)}")
         if failures:
             self.warnings.append(f"{len(failures)} verdicts failed and were left out. {failures[0].reply:.200}")
+        if all("answers" in each.identity for each in (self.writer, self.baseline) if each):
+            scores = scores | {"decoding": None}  # how uploaded answers were written is not known
         return scores | {
             "model": self.writer.identity,
             "judge": judge | {"decoding": form.options if "server" in judge else None, "prompt": fingerprint(template)},

@@ -79,7 +79,7 @@ class Judge(Protocol):
 def _required(value: Any, reply: str, *, cut_off: bool = False) -> Verdict:
     if cut_off or value is None:
         raise Unusable(f"The reply {'was cut off' if cut_off else 'has no verdict'}: {reply[-300:]!r}")
-    return Verdict(value, reply)
+    return Verdict(value, reply.encode(errors="replace").decode())
 
 
 def _is_cut_off(choice: dict[str, Any]) -> bool:

@@ -52,6 +52,8 @@ def test_every_layout_in_every_format_becomes_one_record(check, layout, rows, wr
             {"instruction": "Add.", "input": "2+2", "system": "Be brief.", "history": [["2+2?", "5"]]} | STRINGS,
             [SYSTEM, USER, BAD, said("user", "Add.\n2+2")],
         ),
+        ({"instruction": "Double 2.", "input": "2"} | STRINGS, [said("user", "Double 2.\n2")]),
+        ({"prompt": "2+2?", "context": "Sums.", "input": "2+2"} | STRINGS, [said("user", "Sums.\n2+2?")]),
         ({"question": "2+2?", "context": "Sums."} | STRINGS, [said("user", "Sums.\n2+2?")]),
         ({"prompt": [said("user", [{"type": "text", "text": "2+2?"}])]} | STRINGS, [USER]),
     ],
@@ -193,6 +195,13 @@ def test_a_malformed_row_is_named_and_makes_the_dataset_invalid_unless_it_is_ski
         check([FINE, row])
     report, [_] = check([FINE, row], skip_malformed=True)
     assert (report["malformed"], report["problems"][0]["line"]) == (1, 2)
+
+
+@pytest.mark.parametrize("write", FORMATS)
+@pytest.mark.parametrize("row", [{"Question": "2+2?"}, {"messages": [USER, GOOD]}, {"prompt": "2+2?"} | STRINGS])
+def test_prompts_alone_are_read_when_asked_for(check, write, row):
+    _, [record] = check(write([row]), prompts_only=True)
+    assert (record.prompt, record.responses) == ([USER], [])
 
 
 def test_an_answer_that_is_itself_json_stays_text(check):

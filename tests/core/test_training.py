@@ -12,6 +12,7 @@ from d2po_core.engine.engine import Engine
 from d2po_core.errors import Interrupted, InvalidSpecError, NonFiniteError, NoUsableRowsError, UnsupportedModelError
 from d2po_core.specs import Training
 from d2po_core.training import loop
+from d2po_core.training.checkpoint_export import export_checkpoint
 from d2po_core.training.schedule import Schedule
 from tests.support.plain import d2po_loss, load_plain, mean_scores
 from tests.support.runs import weights
@@ -141,6 +142,14 @@ def test_a_resumed_run_is_identical_to_an_unbroken_one(lab, tmp_path, settings, 
     assert lab.losses == losses[5:]
     assert resumed.result["held_out"] == unbroken.result["held_out"]
     assert_same_weights(resumed.folder, unbroken.folder)
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+def test_a_checkpoint_exports_as_the_model_after_its_step(lab, tiny, tmp_path, lora):
+    settings = {"schedule": "constant", "warmup_fraction": 0, "lora": lora}
+    shorter, longer = lab.train(max_steps=2, **settings), lab.train(max_steps=4, checkpoint_every=2, **settings)
+    export_checkpoint(longer.spec.training, tiny, None, lab.host.checkpoints / "2", tmp_path / "exported")
+    assert_same_weights(tmp_path / "exported", shorter.folder)
 
 
 def test_checkpoints_go_by_count_or_else_by_time(lab, monkeypatch):

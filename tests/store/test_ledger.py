@@ -4,14 +4,17 @@ from datetime import timedelta
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import select
+from sqlalchemy import MetaData, select
 
-from d2po_core.errors import ConflictError, NeedsSmallerPlan
-from d2po_store import ledger, schema
+from d2po_core.errors import ConflictError, Interrupted, NeedsSmallerPlan
+from d2po_store import datasets, ledger, schema
 from d2po_store.attempts import Attempt, Fenced
 from d2po_store.ledger import Outcome
+from d2po_store.replies import StoredReplies
 from d2po_store.seats import Seats, key_of
-from d2po_store.tables import LogRow, MetricsRow, SeatRow, Table
+from d2po_store.settings import Settings
+from d2po_store.store import Store
+from d2po_store.tables import LogRow, MetricsRow, SeatRow, Table, utc_now
 from d2po_store.views import Gpu, Queue, Worker
 from workers.runner import outcome_of
 
@@ -53,6 +56,54 @@ def test_migrations_build_exactly_the_schema_of_the_tables(store):
     schema.migrate(store.settings.database_url.get_secret_value())  # a second run changes nothing
     with store.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+@pytest.mark.parametrize("embedded", [True, False])
+def test_a_database_of_the_first_schema_opens_whole(request, tmp_path, embedded):
+    url = f"sqlite:///{tmp_path}/old.db" if embedded else request.getfixturevalue("postgres").new_database()
+    schema.migrate(url, "0001")
+    store, first = Store(Settings(database_url=url, broker_url="memory://", storage_url=tmp_path.as_uri())), MetaData()
+    first.reflect(store.engine)
+    check = dict.fromkeys(("attempt", "crashes", "memory_failures", "gpu_hours"), 0) | {"created_at": utc_now()}
+    check |= {"id": "j", "kind": "check_dataset", "status": "succeeded", "queue": "light", "turn": "j", "resources": ""}
+    check |= {"spec": {}, "model_versions": {}, "artifacts": {}, "result": {"rows": 7}}
+    upload = {"id": "d", "name": "n", "size_bytes": 5, "sha256": "s", "check_id": "j", "created_at": utc_now()}
+    with store.engine.begin() as connection:
+        for table, row in (("jobs", check), ("datasets", upload)):
+            connection.execute(first.tables[table].insert().values(row))
+    schema.migrate(url)
+    with store.read() as session:
+        dataset = datasets.describe(datasets.get_dataset(session, "d"))
+    assert (dataset.status, dataset.rows, dataset.size_bytes, dataset.sha256) == ("ready", 7, 5, "s")
+    store.engine.dispose()
+
+
+def test_jobs_take_turns_at_a_server_and_share_what_they_bought(store):
+    submit(store), submit(store)
+    keys = claim(store, gpus=2)
+    first, second = (StoredReplies(Attempt(store, *key[:2]), stop_requested=lambda: True) for key in keys)
+    with first.turn_at("judge"):
+        with pytest.raises(Interrupted), second.turn_at("judge"):
+            pass
+        with second.turn_at("another"):
+            second.keep({"key": {"value": 1}}, {"calls": 1})
+        first.keep({"key": {"value": 2}}, {})
+        Seats(store).release(keys[0], CRASHED)
+        with second.turn_at("judge"):
+            second.keep({}, {"calls": 2})
+    assert (first.recall(["key", "other"]), first.usage(), second.usage()) == ({"key": {"value": 1}}, {}, {"calls": 3})
+
+
+def test_a_job_is_resumed_only_once_what_it_needs_is(store):
+    needed = submit(store)
+    dependant = submit(store, needs=[needed])
+    Seats(store).release(claim(store)[0], FAILED)
+    with pytest.raises(ConflictError, match="which ended as failed"), store.transition() as session:
+        ledger.resume(session, dependant)
+    with store.transition() as session:
+        assert [ledger.resume(session, job_id).status for job_id in (needed, dependant)] == ["queued", "waiting"]
+    Seats(store).release(claim(store)[0], FINISHED)
+    assert (job(store, dependant).status, job(store, dependant).error) == ("queued", None)
 
 
 def test_racing_workers_start_each_job_once(store):
