@@ -1,10 +1,11 @@
 """A local model that answers prompts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from d2po_core.data.chat import ChatEncoder
+from d2po_core.data.chat import TEMPLATE_ERRORS, ChatEncoder
+from d2po_core.data.example import Tokens
 from d2po_core.errors import EvaluationFailedError
 from d2po_core.generation.batching import Request, continue_in_slots, continue_plainly
 from d2po_core.generation.writers import Answer, Prompt
@@ -27,7 +28,7 @@ class ModelWriter:
     def answer(self, prompts: Sequence[Prompt], replies: Replies) -> list[Answer]:
         context, requests = context_length(load_config(self.model.source)), []
         for prompt in prompts:
-            tokens = self.encoder.prompt_tokens(prompt.record)
+            tokens = self._tokens(prompt)
             room = min(prompt.max_new_tokens, context - len(tokens)) if context else prompt.max_new_tokens
             if room < 1:
                 raise EvaluationFailedError(
@@ -43,6 +44,17 @@ class ModelWriter:
 
         keys = [asdict(each) | {"prompt": each.prompt.tolist(), "end": self.encoder.turn_end} for each in requests]
         return [Answer(**reply.value) for reply in replies.get("generating", self.identity, keys, write)]
+
+    def _tokens(self, prompt: Prompt) -> Tokens:
+        """Where the template refuses a system turn, as Gemma's does, that opens the first question."""
+        try:
+            return self.encoder.prompt_tokens(prompt.record)
+        except TEMPLATE_ERRORS as error:
+            first, *rest = prompt.record.prompt
+            if first["role"] != "system" or not rest:
+                raise EvaluationFailedError(f"The chat template refuses prompt {prompt.id}: {error!s:.200}") from error
+        turns = [rest[0] | {"content": f"{first['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
+        return self._tokens(replace(prompt, record=prompt.record.model_copy(update={"prompt": turns})))
 
     def write(self, requests: Sequence[Request]) -> Iterator[tuple[int, Answer]]:
         model, path = self.model.load(max(len(each.prompt) + each.max_new_tokens for each in requests))

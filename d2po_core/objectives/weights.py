@@ -88,8 +88,8 @@ def _reach(decay: Decay, first: int, length: int, opening: int) -> Reach:
     is_faint = not (differing >= NEGLIGIBLE_WEIGHT).any()
     if decay.decay == "exponential":
         differing = _shape(decay, 0, len(differing))  # the same shares, without underflow
-    if decay.decay == "head" or (decay.decay == "exponential" and decay.gamma >= 1):
-        tolerance = 0  # weights that do not fade have no tail to spare, only zeros
     tails = differing[::-1].cumsum()[::-1]
-    needed = max(1, opening + int((tails > tolerance * differing.sum()).sum()))
+    # By its share alone, the end of a short response would go while its tokens still weigh a tenth of the first.
+    matters = (tails > tolerance * differing.sum()) | (differing > tolerance * differing[:1])
+    needed = max(1, opening + int(matters.sum()))
     return Reach(needed, is_faint, needed < length or bool(weights[-1] < NEGLIGIBLE_WEIGHT * weights.max()))

@@ -17,7 +17,7 @@ from d2po_core.models.loading import load_encoder, load_model
 from d2po_core.models.local import LocalModel
 from tests.support.layouts import said
 from tests.support.plain import load_plain
-from tests.support.tiny import FAMILIES, VOCABULARY, make_model
+from tests.support.tiny import CHATML, FAMILIES, VOCABULARY, make_model
 
 
 @torch.no_grad()
@@ -83,3 +83,17 @@ def test_a_writer_uses_trainings_tokens_and_no_decoding_of_the_models_own(tmp_pa
     assert writer.answer(prompts[:2], replies) == answers
     with pytest.raises(EvaluationFailedError, match="fills the context"):
         writer.answer(prompts, replies)
+
+
+def test_a_template_without_system_turns_gets_that_text_in_the_first_question(tmp_path):
+    refusing = "{{ raise_exception('not so') if messages[0].role != 'user' }}" + CHATML
+    source, replies = make_model(tmp_path, template=refusing), Replies(MemoryReplyStore(), Recorder())
+    writer = ModelWriter(LocalModel(source, "fp32", tmp_path), load_encoder(source))
+
+    def answer(*turns):
+        return writer.answer([Prompt("p", Record(line=0, prompt=turns, responses=[]), 4)], replies)
+
+    assert answer(said("system", "Be brief."), said("user", "Hi")) == answer(said("user", "Be brief.\n\nHi"))
+    assert replies.recalled["generating"] == 1
+    with pytest.raises(EvaluationFailedError, match="refuses prompt p: not so"):
+        answer(said("tool", "4"))

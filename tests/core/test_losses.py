@@ -207,6 +207,11 @@ def test_a_cut_loses_no_more_than_the_tolerance_of_the_weight_after_the_shared_o
         assert weights[kept:].sum() <= tolerance * weights[opening + 1 :].sum() * (1 + 1e-9)
 
 
+@pytest.mark.parametrize("length", [60, 116, 228])
+def test_an_ending_that_still_has_weight_is_never_cut(length):
+    assert needed_lengths(objective(), example_of(length, 229)) == [length, 228]
+
+
 def test_a_response_is_kept_past_its_latest_difference_with_any_sibling():
     late = [np.concatenate([np.zeros(300), np.full(400, token)]) for token in (1, 2)]
     example = Example(as_tokens([9]), tuple(map(as_tokens, [*late, [3] * 700])), (0, 1, 2))
