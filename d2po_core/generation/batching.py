@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from d2po_core.data.example import Tokens
+from d2po_core.data.example import Tokens, shared_length
 from d2po_core.engine.attention import IMPLEMENTATION
 from d2po_core.engine.memory import free_bytes
 from d2po_core.engine.norms import set_fast_norms
@@ -53,14 +54,18 @@ def continue_in_slots(
     """Yield each request's index and new tokens as it ends. The model must have passed the fast path's check."""
     set_fast_norms(model, True)
     model.set_attn_implementation(IMPLEMENTATION)
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and layer.bias is None and layer.weight.is_cpu:
+            layer.forward = partial(_weights_first, layer)  # type: ignore[method-assign]
     slots = min(len(requests), slots or _slots_that_fit(model, requests))
     cache, active = SlotAttention(slots), list[_Sequence]()
-    # Attention reads up to the longest sequence in the batch, so like lengths go together.
     waiting = deque(sorted(range(len(requests)), key=lambda index: -len(requests[index].prompt)))
+    # What all prompts open with, such as a system prompt, is computed once. A prompt's last token never counts.
+    opening = min(shared_length(requests[0].prompt, request.prompt[:-1]) for request in requests)
 
     def run(first_slot: int, tokens: list[list[int]], starts: list[int]) -> Tensor:
         positions = (torch.tensor(starts)[:, None] + torch.arange(len(tokens[0]))).to(model.device)
-        cache.begin(first_slot, positions, max(starts) + len(tokens[0]))
+        cache.begin(first_slot, positions, [start + len(tokens[0]) for start in starts])
         inputs = {"input_ids": torch.tensor(tokens, device=model.device), "position_ids": positions}
         flat = {name: tensor.view(1, -1) for name, tensor in inputs.items()}
         logits: Tensor = model(**flat, use_cache=False, logits_to_keep=len(tokens), packed_attention=cache).logits[0]
@@ -69,7 +74,9 @@ def continue_in_slots(
     while waiting or active:
         if waiting and len(active) < slots:
             request = requests[index := waiting.popleft()]
-            for start in range(0, len(request.prompt), _PROMPT_TOKENS_AT_ONCE):
+            known = opening if active else 0
+            cache.move(0, len(active), known)
+            for start in range(known, len(request.prompt), _PROMPT_TOKENS_AT_ONCE):
                 logits = run(len(active), [request.prompt[start : start + _PROMPT_TOKENS_AT_ONCE].tolist()], [start])
             active.append(_Sequence(index, request, np.random.default_rng(request.seed), []))
             _choose(logits, active[-1:])
@@ -97,6 +104,11 @@ def continue_plainly(
             tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=request.max_new_tokens, **sampling
         )
         yield index, output[0, len(request.prompt) :].tolist()
+
+
+def _weights_first(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
+    """With few rows, the CPU's library is a fifth faster at the transposed product."""
+    return (layer.weight @ inputs.flatten(0, -2).T).T.contiguous().view(*inputs.shape[:-1], -1)
 
 
 def _choose(logits: Tensor, sequences: Sequence[_Sequence]) -> None:

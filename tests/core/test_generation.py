@@ -31,10 +31,13 @@ def greedy(model, prompt, count, stops=()):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_answer_is_its_prompts_own_greedy_one_as_slots_are_reused(tmp_path, monkeypatch, family):
     monkeypatch.setattr(slots, "_GROWTH", 3)
+    monkeypatch.setattr(slots, "_KEYS_A_CALL", {"cpu": 5})
     monkeypatch.setattr(batching, "_PROMPT_TOKENS_AT_ONCE", 7)
     source, random = make_model(tmp_path, family), np.random.default_rng(0)
-    shapes = [(20, 3), (1, 14), (9, 1), (15, 12), (4, 6), (9, 9), (2, 2)]
-    requests = [Request(as_tokens(random.integers(VOCABULARY, size=length)), count) for length, count in shapes]
+    shapes = [(20, 3), (0, 14), (9, 1), (15, 12), (4, 6), (9, 9), (2, 2)]
+    requests = [
+        Request(as_tokens([7, 8, *random.integers(VOCABULARY, size=length)]), count) for length, count in shapes
+    ]
     plain, model = load_plain(source.folder), load_model(source, torch.float64)
     model.set_experts_implementation("eager")
     stops = {greedy(plain, requests[3].prompt.tolist(), 5)[-1]}
