@@ -1,6 +1,7 @@
 """Every error leaves as an RFC 9457 problem document, with a stable code and the field at fault."""
 
 import logging
+import re
 from http import HTTPStatus
 from typing import Any
 
@@ -25,6 +26,12 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 _STATUSES: dict[type[D2poError], int] = {NotFoundError: 404, ConflictError: 409}
 _CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
 _ERRORS_SHOWN = 20
+# Pydantic puts the tag of a union's member into the path, which the user did not write.
+_UNION_TAGS = re.compile(
+    rf"^({'|'.join(JOB_KINDS)})(\.|$)"
+    rf"|(?<=objective)\.({'|'.join(OBJECTIVE_NAMES)})\b"
+    rf"|(?:(?<=evaluation)|(?<=\d))\.({'|'.join(BENCHMARKS)})\b"
+)
 logger = logging.getLogger(__name__)
 
 
@@ -42,15 +49,10 @@ def _field_error(error: dict[str, Any], body: Any) -> FieldError:
         return FieldError(field=None, message=f"The body is not valid JSON on line {line}: {error['ctx']['error']}")
     if isinstance(body, bytes):
         return FieldError(field=None, message="Send the body with 'Content-Type: application/json'")
-    path = ["kind"] if error["type"] == "unknown_kind" else [str(part) for part in error["loc"][1:] if part != "[key]"]
-    # Pydantic puts a union's tag into the path, which the user did not write.
-    if path[:1] and path[0] in JOB_KINDS and error["loc"][0] == "body":
-        del path[0]
-    for place, tags in ((1, OBJECTIVE_NAMES), (1 + (path[:1] == ["evaluations"]), BENCHMARKS)):
-        if path[:1] in (["objective"], ["evaluation"], ["evaluations"]) and set(path[place : place + 1]) & set(tags):
-            del path[place]
+    path = ".".join(str(part) for part in error["loc"][1:] if part != "[key]")
+    path = "kind" if error["type"] == "unknown_kind" else _UNION_TAGS.sub("", path)
     message = "Unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
-    return FieldError(field=storable(".".join(path)) or None, message=storable(message))
+    return FieldError(field=storable(path) or None, message=storable(message))
 
 
 def install(app: FastAPI) -> None:

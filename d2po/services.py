@@ -7,7 +7,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import uvicorn
@@ -102,8 +102,10 @@ def embedded_service(data_dir: Path, port: int, api_key: str) -> Iterator[str]:
     os.environ["D2PO_DATABASE_URL"] = str(URL.create("sqlite", database=str(data_dir / "d2po.db")))
     os.environ["D2PO_BROKER_URL"] = f"sqla+{URL.create('sqlite', database=str(data_dir / 'broker.db'))}"
     os.environ["D2PO_STORAGE_URL"] = (data_dir / "objects").as_uri()
-    os.environ.setdefault("D2PO_SCRATCH_DIR", str(data_dir / "scratch"))
-    with lock, _listen("127.0.0.1", port) as listener:
+    with lock, _listen("127.0.0.1", port) as listener, ExitStack() as cleanup:
+        if not os.environ.get("D2PO_SCRATCH_DIR"):
+            os.environ["D2PO_SCRATCH_DIR"] = str(data_dir / "scratch")
+            cleanup.callback(os.environ.pop, "D2PO_SCRATCH_DIR")  # a later service would take it for the operator's
         shutil.rmtree(data_dir / "scratch", ignore_errors=True)  # what a power cut left behind
         (data_dir / "scratch").mkdir(exist_ok=True)
         migrate()

@@ -42,11 +42,11 @@ async def preview_job(
 async def get_preview(job_id: str, store: StoreParameter, wait: Wait = 0) -> Response:
     """Where the spec would fail, the answer is that failure."""
     deadline = time.monotonic() + wait
-    while (
-        answer := await run_in_threadpool(_answer, store, job_id)
-    ).status_code == 202 and time.monotonic() < deadline:
+    while True:
+        answer = await run_in_threadpool(_answer, store, job_id)
+        if answer.status_code != 202 or time.monotonic() >= deadline:
+            return answer
         await anyio.sleep(_POLL_SECONDS)
-    return answer
 
 
 def _answer(store: Store, job_id: str) -> Response:

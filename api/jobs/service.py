@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from api.datasets.service import check_of
 from d2po_core.errors import ConflictError, InvalidSpecError, NotFoundError
 from d2po_core.models import names
-from d2po_core.specs import EvaluateSpec, JobSpec, ModelJob, TrainSpec
+from d2po_core.specs import JobSpec, ModelJob, TrainSpec
 from d2po_store import ledger
 from d2po_store.attempts import get_checkpoint
 from d2po_store.benchmarks import get_answers
@@ -51,7 +51,9 @@ def _needs(session: Session, spec: ModelJob, settings: Settings) -> list[JobRow]
             needs.append(_check_name(session, settings, kind, field, name))
         except NotFoundError as error:
             raise InvalidSpecError(str(error), field=field) from None
-    _check_budgets(spec, settings)
+    for path, evaluation in spec.evaluations_by_path().items():
+        if getattr(evaluation, "max_cost", None):
+            _check_budget(spec, settings, path)
     return [job for job in needs if job]
 
 
@@ -89,13 +91,9 @@ def _model_job(session: Session, job_id: str, step: int | None) -> JobRow | None
     return None if step or job.has_model else job
 
 
-def _check_budgets(spec: ModelJob, settings: Settings) -> None:
-    """A budget that cannot be counted would never stop anything."""
-    evaluations = {f"evaluations.{number}": each for number, each in enumerate(getattr(spec, "evaluations", []))}
-    for path, evaluation in (
-        {"evaluation": spec.evaluation} if isinstance(spec, EvaluateSpec) else evaluations
-    ).items():
-        for kind, field, name in spec.names() if getattr(evaluation, "max_cost", None) else ():
-            is_called = kind in ("judges", "scorers") and (field == "server" or field.startswith(f"{path}."))
-            if is_called and not settings.server(kind, name, field).has_prices:
-                raise InvalidSpecError(f"Server {name} is registered without prices.", field=f"{path}.max_cost")
+def _check_budget(spec: ModelJob, settings: Settings, path: str) -> None:
+    """A budget that cannot be counted would never stop anything. `path` is that of its evaluation."""
+    for kind, field, name in spec.names():
+        is_called = kind in ("judges", "scorers") and (field == "server" or field.startswith(f"{path}."))
+        if is_called and not settings.server(kind, name, field).has_prices:
+            raise InvalidSpecError(f"Server {name} is registered without prices.", field=f"{path}.max_cost")

@@ -81,7 +81,12 @@ class CapabilityChecks:
                 name, shots = tasks[index]
                 try:
                     found = simple_evaluate(model, tasks=[name], num_fewshot=shots, bootstrap_iters=1000, **options)
-                except (OSError, ImportError, ValueError) as error:  # its data or its own packages are missing
+                except (
+                    OSError,
+                    ImportError,
+                    LookupError,
+                    ValueError,
+                ) as error:  # its data or its own packages are missing
                     yield index, Reply({}, f"Task {name} cannot run: {error!s:.300}")
                     continue
                 figures = found["results"].get(name, {}).items()

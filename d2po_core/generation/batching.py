@@ -108,7 +108,7 @@ def continue_plainly(
 
 def _weights_first(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
     """With few rows, the CPU's library is a fifth faster at the transposed product."""
-    return (layer.weight @ inputs.flatten(0, -2).T).T.contiguous().view(*inputs.shape[:-1], -1)
+    return (layer.weight @ inputs.flatten(0, -2).T).T.contiguous().view(*inputs.shape[:-1], layer.out_features)
 
 
 def _choose(logits: Tensor, sequences: Sequence[_Sequence]) -> None:

@@ -83,7 +83,9 @@ class ModelFinder:
         check_under_roots(folder, [root.resolve() for root in self.roots], field)
         if not folder.is_dir():
             raise ModelNotFoundError(f"The worker has no folder {name}.", field=field)
-        version = _hash_folder(folder) if self.weights else "unread"
+        if not self.weights:
+            return ModelSource(name, folder, "unread", field)
+        version = _hash_folder(folder)
         if self.pin(name, version) != version:
             raise ModelChangedError(
                 f"The files in {name} differ from those that the job started with. Restore them and submit it again.",

@@ -14,6 +14,7 @@ from d2po_core.scoring.files import question_id, read_answers, read_each
 
 T = TypeVar("T")
 Load = Callable[[assets.Asset], Any]
+_UNNAMED = "unnamed"
 
 
 def score_alpaca_eval(path: Path, model: str | None, load: Load) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def score_alpaca_eval(path: Path, model: str | None, load: Load) -> dict[str, An
             raise MalformedRow(f"a preference lies between 1 and 2, and this one is {preference}")
         lengths = (len(text(row[name], name)) for name in ("output_1", "output_2"))
         preference = alpaca_eval.DRAW if preference == 0 else preference
-        return str(row.get("generator_2")), alpaca_eval.Annotation(
+        return str(row.get("generator_2", _UNNAMED)), alpaca_eval.Annotation(
             text(row["instruction"], "instruction"), preference, *lengths
         )
 
@@ -51,7 +52,9 @@ def score_arena_hard(paths: Sequence[Path], model: str | None, answers: Path | N
         baselines.add(str(row.get("baseline", "gpt-4-0314")))
         if len(games := row.listed("games")) != 2:
             raise MalformedRow(f"a question has two games, and this one has {len(games)}")
-        return str(row.get("model")), arena_hard.Games(question_id(row), [game and _label(game) for game in games])
+        return str(row.get("model", _UNNAMED)), arena_hard.Games(
+            question_id(row), [game and _label(game) for game in games]
+        )
 
     files = [read_each(path, "Arena-Hard's judgments", read) for path in paths]
     if len(baselines) > 1:
@@ -99,7 +102,7 @@ def score_mt_bench(path: Path, model: str | None) -> dict[str, Any]:
             mt_bench.on_scale(row.number("score") or 0) if "score" in row else mt_bench.read_rating(row["judgment"])
         )
         category = str(row.get("category") or mt_bench.category_of(question))
-        return str(row.get("model")), mt_bench.Grade(question, category, int(turn), rating)
+        return str(row.get("model", _UNNAMED)), mt_bench.Grade(question, category, int(turn), rating)
 
     model, rows = _of_one_model(read_each(path, "MT-Bench's single-answer judgments", read), model)
     grades, warnings = _without_repeats(rows, lambda row: (row.question, row.turn), lambda row: row.rating is not None)

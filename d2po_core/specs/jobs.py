@@ -39,6 +39,9 @@ class ModelJob(Spec):
         """Everything outside itself that the spec names: its kind, the field that names it, and the name."""
         return _names(self, "")
 
+    def evaluations_by_path(self) -> dict[str, Evaluation]:
+        return {}
+
     def _check_one_device(self) -> None:
         if self.resources.nodes > 1 or (self.resources.gpus or 1) > 1:
             raise conflict("resources", "This kind of job runs on one device")
@@ -66,6 +69,9 @@ class TrainSpec(ModelJob):
     objective: Objective = Field(D2PO(), description=f"What is optimised, by `name`: {', '.join(OBJECTIVE_NAMES)}.")
     training: Training = Field(Training(), description="How the weights are updated.")
     evaluations: list[Evaluation] = Field([], max_length=16, description="Run after training, each as its own job.")
+
+    def evaluations_by_path(self) -> dict[str, Evaluation]:
+        return {f"evaluations.{number}": evaluation for number, evaluation in enumerate(self.evaluations)}
 
     @property
     def evaluates_held_out(self) -> bool:
@@ -117,6 +123,9 @@ class EvaluateSpec(ModelJob):
     answers: Identifier | None = Field(None, description="The id of uploaded answers to evaluate.")
     evaluation: Evaluation = Field(description="The benchmark and its settings.")
     precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="For `job:ID`, `auto` is that of training.")
+
+    def evaluations_by_path(self) -> dict[str, Evaluation]:
+        return {"evaluation": self.evaluation}
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -26,6 +26,7 @@ SETTINGS = {
     "qwen3_moe": UNEVEN,
     "lfm2": UNEVEN,
     "reference": UNEVEN,
+    **{name: UNEVEN | {"objective": {"name": name}} for name in ("kto", "sampo", "sft")},
 }
 
 

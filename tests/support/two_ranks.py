@@ -28,7 +28,9 @@ for name, run in json.loads((folder / "runs.json").read_text()).items():
         ModelSource(run[field], Path(run[field]), run[field], field) if field in run else None
         for field in ("model", "reference_model")
     )
-    spec = TrainSpec(model="m", dataset="d", training=QUICK | run["training"])
+    spec = TrainSpec(
+        model="m", dataset="d", objective=run["training"].pop("objective", {}), training=QUICK | run["training"]
+    )
     with suppress(Interrupted):
         train(spec, Inputs(model, Path(run["records"]), reference=reference), host, ranks)
     if ranks.is_first:
