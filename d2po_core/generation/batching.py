@@ -56,7 +56,7 @@ def continue_in_slots(
     model.set_attn_implementation(IMPLEMENTATION)
     for layer in model.modules():
         if type(layer) is torch.nn.Linear and layer.bias is None and layer.weight.is_cpu:
-            layer.forward = partial(_weights_first, layer)  # type: ignore[method-assign]
+            layer.forward = partial(_weights_first, layer)
     slots = min(len(requests), slots or _slots_that_fit(model, requests))
     cache, active = SlotAttention(slots), list[_Sequence]()
     waiting = deque(sorted(range(len(requests)), key=lambda index: -len(requests[index].prompt)))

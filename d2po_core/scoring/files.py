@@ -48,7 +48,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def question_id(row: Row) -> str:
-    return str(row["uid"] if "uid" in row else row["question_id"]).strip()
+    return str(row["uid"] if "uid" in row else row["question_id"]).strip().removesuffix(".0")  # as pandas writes 81
 
 
 def read_answers(path: Path) -> list[StoredAnswer]:

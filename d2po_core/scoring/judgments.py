@@ -98,9 +98,9 @@ def score_mt_bench(path: Path, model: str | None) -> dict[str, Any]:
         question, turn = question_id(row), row.number("turn")
         if turn not in (1, 2):
             raise MalformedRow("'turn' must be 1 or 2")
-        rating = (
-            mt_bench.on_scale(row.number("score") or 0) if "score" in row else mt_bench.read_rating(row["judgment"])
-        )
+        rating = mt_bench.read_rating(row.get("judgment", ""))
+        if "score" in row:
+            rating = mt_bench.on_scale(row.number("score") or 0)
         category = str(row.get("category") or mt_bench.category_of(question))
         return str(row.get("model", _UNNAMED)), mt_bench.Grade(question, category, int(turn), rating)
 

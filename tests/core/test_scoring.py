@@ -181,6 +181,12 @@ def test_a_bad_judgments_file_is_refused_with_the_cause(tmp_path, rows, message)
         judgments.score_mt_bench(write_rows(tmp_path / "judgments", rows), None)
 
 
+def test_judgments_that_passed_through_pandas_score_the_same(tmp_path):
+    rows = [{"question_id": 81.0, "turn": 1.0, "score": 7.0}, {"question_id": 101.0, "turn": 2.0, "score": None}]
+    result = judgments.score_mt_bench(write_rows(tmp_path / "judgments", rows), None)
+    assert (result["by_category"], result["failed_grades"]) == ({"writing": 7}, 1)
+
+
 def test_the_command_scores_files_with_no_service(judging, load, asset_folder, tmp_path):
     def score(*arguments):
         return subprocess.run([D2PO, "score", *arguments, "--assets", asset_folder], capture_output=True, text=True)
