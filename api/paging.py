@@ -1,25 +1,20 @@
-"""What routes share: the store, and cursor paging."""
+"""Cursor paging."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Query
 from pydantic import BaseModel
 from sqlalchemy import BigInteger, Select, literal
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from d2po_core.errors import InvalidCursorError
 from d2po_store.store import Store
-from d2po_store.views import Page
+from d2po_store.views.base import Page
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-
-
-async def _store(request: Request) -> Store:
-    store: Store = request.app.state.store
-    return store
 
 
 @dataclass(frozen=True)
@@ -69,5 +64,4 @@ async def _paging(
     return Paging(limit, cursor)
 
 
-StoreParameter = Annotated[Store, Depends(_store)]
 PagingParameter = Annotated[Paging, Depends(_paging)]

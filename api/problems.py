@@ -5,26 +5,33 @@ import re
 from http import HTTPStatus
 from typing import Any
 
+import sqlalchemy.exc
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from obstore.exceptions import BaseError as ObjectStoreError
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from d2po_core.errors import ConflictError, D2poError, NotFoundError
+from d2po_core.errors import ConflictError, D2poError, ForbiddenError, NotFoundError, QuotaExceededError
 from d2po_core.specs.evaluation import BENCHMARKS
 from d2po_core.specs.jobs import JOB_KINDS
 from d2po_core.specs.objectives import OBJECTIVE_NAMES
 from d2po_store.database import storable
-from d2po_store.views import FieldError, Problem
+from d2po_store.views.base import FieldError, Problem
 
 MEDIA_TYPE = "application/problem+json"
+_DOCUMENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "The request was refused."},
-    "5XX": {"model": Problem, "description": "The service failed. The request may be repeated."},
+    "4XX": {"content": _DOCUMENT, "description": "The request was refused."},
+    "5XX": {"content": _DOCUMENT, "description": "The service failed. The request may be repeated."},
 }
-_STATUSES: dict[type[D2poError], int] = {NotFoundError: 404, ConflictError: 409}
-_CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+_STATUSES: dict[type[D2poError], int] = {
+    ForbiddenError: 403,
+    QuotaExceededError: 403,
+    NotFoundError: 404,
+    ConflictError: 409,
+}
+_CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large", 416: "bad_range"}
 _ERRORS_SHOWN = 20
 # Pydantic puts the tag of a union's member into the path, which the user did not write.
 _UNION_TAGS = re.compile(
@@ -41,6 +48,13 @@ def problem(
     title = HTTPStatus(status).phrase
     body = Problem(title=title, status=status, code=code, detail=storable(detail), field=field, errors=errors or [])
     return Response(body.model_dump_json(), status, media_type=MEDIA_TYPE)
+
+
+def unavailable(error: Exception) -> Response:
+    logger.warning("A dependency failed: %s", error)
+    response = problem(503, "unavailable", "The database or the object store does not answer, or is full. Try again.")
+    response.headers["Retry-After"] = "1"
+    return response
 
 
 def _field_error(error: dict[str, Any], body: Any) -> FieldError:
@@ -73,11 +87,8 @@ def install(app: FastAPI) -> None:
         return response
 
     @app.exception_handler(OperationalError)
+    @app.exception_handler(sqlalchemy.exc.TimeoutError)
     @app.exception_handler(ObjectStoreError)
-    def unavailable(_: Request, error: Exception) -> Response:
-        logger.warning("A dependency failed: %s", error)
-        return problem(503, "unavailable", "The database or the object store does not answer. Try again.")
-
-    @app.exception_handler(Exception)
-    def unexpected(_: Request, error: Exception) -> Response:
-        return problem(500, "internal_error", "The service failed. Its log has the cause.")
+    @app.exception_handler(OSError)
+    def dependency_failed(_: Request, error: Exception) -> Response:
+        return unavailable(error)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from d2po.commands import benchmarks, datasets, jobs, service
+from d2po.commands import administration, benchmarks, datasets, jobs, models, outputs, service
 from d2po.failures import CommandError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (service, datasets, jobs, benchmarks):
+for group in (service, datasets, jobs, outputs, models, benchmarks, administration):
     app.add_typer(group.app)
 
 
@@ -26,5 +26,7 @@ def main() -> None:
     try:
         app(prog_name="d2po")
     except CommandError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        from d2po.display import printable
+
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)

@@ -8,7 +8,7 @@ from d2po.credentials import new_key
 from d2po.failures import CommandError, ExitCode
 from d2po.services import embedded_service
 from d2po.spec_files import read_spec
-from d2po_store.views import Status
+from d2po_store.views.jobs import Status
 
 EXAMPLES = Path(__file__).parent / "examples"
 

@@ -2,9 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
+
+from pydantic import BaseModel
 
 from d2po.score_display import describe_evaluation
-from d2po_store.views import BenchmarkFile, Dataset, Job, RowCount
+from d2po_store.views.datasets import Dataset, RowCount
+from d2po_store.views.evaluations import BenchmarkFile
+from d2po_store.views.jobs import Job
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -44,9 +51,20 @@ def describe_jobs(jobs: list[Job]) -> str:
     return _table(rows)
 
 
-def describe_datasets(datasets: list[Dataset]) -> str:
-    rows = [(each.id, each.status, str(each.rows or "-"), each.layout or "-", each.name) for each in datasets]
-    return _table([("DATASET", "STATUS", "ROWS", "LAYOUT", "NAME"), *rows])
+def describe_items(items: Sequence[Any], fields: Sequence[str]) -> str:
+    """Fields may be dotted."""
+    rows = [[_cell(attrgetter(field)(item)) for field in fields] for item in items]
+    return _table([[field.rpartition(".")[2].upper() for field in fields], *rows])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value)) or "-"
+    if isinstance(value, BaseModel):
+        return " ".join(_cell(inner) for _, inner in value if inner not in (None, []))
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M}"
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value).replace("\n", " ")
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
@@ -56,6 +74,9 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def describe_job(job: Job) -> str:
     lines = [f"{job.id} {job.status}" + (f": {job.error.message}" if job.error else "")]
+    lines += [f"It waits for {job.waiting_for}."] * bool(job.waiting_for)
+    if job.phase:
+        lines.append(f"Phase: {job.phase}" + (f" {job.progress.done}/{job.progress.total}" if job.progress else ""))
     result = job.result or {}
     if (held_out := result.get("held_out")) and "accuracy" in held_out["after"]:
         lines.append(

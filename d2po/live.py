@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from d2po.client import Client
 from d2po.display import printable
-from d2po_store.views import Job, Status
+from d2po_store.views.jobs import Job, Status
 
 _LINE_SECONDS = 5
 

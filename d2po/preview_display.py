@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from d2po.display import describe_rows, printable
-from d2po_store.diagnostics import Preview, SampleResponse
+from d2po_store.views.diagnostics import Preview, SampleResponse
 
 _PROMPT_END_CHARACTERS = 600
 _WEIGHT_EVERY = 25

@@ -1,13 +1,12 @@
 """Starts the API, a worker, or both with everything they need in one folder."""
 
-import logging
 import os
-import shutil
 import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import uvicorn
@@ -20,6 +19,8 @@ from sqlalchemy.exc import ArgumentError, OperationalError
 from api.app import create_app
 from d2po.failures import CommandError, ExitCode
 from d2po_store import schema
+from d2po_store.chores.keeper import keeping
+from d2po_store.logs import start_logging
 from d2po_store.seats import live_workers
 from d2po_store.settings import Settings
 from d2po_store.store import Store
@@ -61,13 +62,15 @@ def run_api(host: str, port: int) -> None:
     key = store.settings.api_key.get_secret_value().strip() if store.settings.api_key else ""
     if not key:
         raise CommandError("Set D2PO_API_KEY. The API has no open mode.")
-    _log_to_terminal()
-    _server(store, key).run([_listen(host, port)])
+    start_logging(store.settings)
+    listener = _listen(host, port)
+    with keeping(store):
+        _server(store, key).run([listener])
 
 
-def run_worker() -> None:
-    worker = WorkerService(_migrated_store())
-    _log_to_terminal()
+def run_worker(once_within: float | None) -> None:
+    worker = WorkerService(_migrated_store(), once_within)
+    start_logging(worker.store.settings)
     _on_signals(worker.stop)
     worker.run()
 
@@ -82,9 +85,9 @@ def check_worker() -> None:
 
 def run_embedded(data_dir: Path, port: int, api_key: str, on_ready: Callable[[str], None]) -> None:
     stopped = threading.Event()
-    _log_to_terminal()
     _on_signals(stopped.set)
     with embedded_service(data_dir, port, api_key) as url:
+        start_logging(Settings())
         on_ready(url)
         stopped.wait()
 
@@ -106,7 +109,6 @@ def embedded_service(data_dir: Path, port: int, api_key: str) -> Iterator[str]:
         if not os.environ.get("D2PO_SCRATCH_DIR"):
             os.environ["D2PO_SCRATCH_DIR"] = str(data_dir / "scratch")
             cleanup.callback(os.environ.pop, "D2PO_SCRATCH_DIR")  # a later service would take it for the operator's
-        shutil.rmtree(data_dir / "scratch", ignore_errors=True)  # what a power cut left behind
         (data_dir / "scratch").mkdir(exist_ok=True)
         migrate()
         store = open_store()
@@ -114,6 +116,7 @@ def embedded_service(data_dir: Path, port: int, api_key: str) -> Iterator[str]:
         server, worker = _server(store, api_key), WorkerService(store)
         serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
         working = threading.Thread(target=worker.run, daemon=True)
+        cleanup.enter_context(keeping(store))
         serving.start()
         working.start()
         try:
@@ -134,6 +137,8 @@ def _migrated_store() -> Store:
 
 
 def _server(store: Store, api_key: str) -> uvicorn.Server:
+    if store.settings.mlflow_url and not find_spec("mlflow"):
+        raise CommandError("D2PO_MLFLOW_URL needs the `mlflow` extra.")
     app = create_app(store, api_key)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_OPEN_STREAMS_SECONDS)
     return uvicorn.Server(config)
@@ -160,8 +165,3 @@ def _on_signals(stop: Callable[[], None]) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
-
-
-def _log_to_terminal() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("workers").setLevel(logging.INFO)

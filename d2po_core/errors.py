@@ -77,6 +77,18 @@ class ConflictError(D2poError):
     code = "conflict"
 
 
+class ForbiddenError(D2poError):
+    code = "forbidden"
+
+
+class QuotaExceededError(D2poError):
+    code = "quota_exceeded"
+
+
+class DamagedObjectError(D2poError):
+    code = "damaged_object"
+
+
 class InvalidCursorError(D2poError):
     code = "invalid_cursor"
 

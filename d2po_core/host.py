@@ -11,6 +11,9 @@ class Reporter(Protocol):
 
     def event(self, kind: str, message: str, **data: Any) -> None: ...
 
+    def pulse(self) -> None:
+        """A sign of progress within a step, so that a slow one is not taken for a hang."""
+
     def stop_requested(self) -> bool: ...
 
 
@@ -43,7 +46,7 @@ class Host(Reporter, Protocol):
     def metrics(self, step: int, values: dict[str, Any]) -> None: ...
 
     def fetch_checkpoint(self, folder: Path) -> bool:
-        """Put the latest checkpoint's files in `folder`, if there is one. Called once a node."""
+        """Put the latest sound checkpoint's files in `folder`, if there is one. Called once a node."""
 
     def store_checkpoint(self, step: int, folder: Path, all_files: list[str]) -> None:
         """Keep this node's files. The checkpoint counts once `all_files` are kept. Called once a node, in a thread."""
@@ -74,6 +77,9 @@ class Recorder:
 
     def event(self, kind: str, message: str, **data: Any) -> None:
         self.events.append({"kind": kind, "message": message, **data})
+
+    def pulse(self) -> None:
+        pass
 
     def stop_requested(self) -> bool:
         return False

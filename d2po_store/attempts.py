@@ -1,19 +1,23 @@
 """What a running attempt may write. Each write is refused once the job is cancelled or given to another attempt."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from d2po_core.errors import NotFoundError
-from d2po_store import ledger
+from d2po_store import ledger, projects
 from d2po_store.database import storable
+from d2po_store.layout import attempt_folder
+from d2po_store.needs import is_checkpoint_needed
 from d2po_store.objects import Folder
-from d2po_store.store import Store, outlasting_outage
+from d2po_store.outages import outlasting_outage
+from d2po_store.store import Store
 from d2po_store.tables import CheckpointRow, JobRow, LogRow, MetricsRow
-from d2po_store.views import Status
+from d2po_store.views.jobs import Status
 
 T = TypeVar("T")
 _LONGEST_LOG_LINE = 4000
@@ -38,8 +42,11 @@ class Attempt:
     number: int
 
     def key(self, name: str) -> str:
-        """Two attempts can briefly overlap, so each has object keys of its own."""
-        return f"jobs/{self.job_id}/attempt-{self.number}/{name}"
+        return f"{attempt_folder(self.job_id, self.number)}/{name}"
+
+    def in_its_project(self) -> "Attempt":
+        """A job can then reach no other project's rows, whatever its spec or a model's files name."""
+        return replace(self, store=self.store.within(self.job().project))
 
     def read(self, query: Callable[[Session], T]) -> T:
         def once() -> T:
@@ -73,40 +80,47 @@ class Attempt:
 
         return self._write(change)
 
-    def rewind(self) -> Folder | None:
-        """Forget the steps after the latest checkpoint, which will be run again, and return that checkpoint."""
+    def rewind(self, damaged: int | None = None) -> CheckpointRow | None:
+        """Forget the steps after the latest checkpoint, which will be run again, and return that checkpoint.
 
-        def change(session: Session, job: JobRow) -> Folder | None:
+        `damaged` is the step of one to forget first.
+        """
+
+        def change(session: Session, job: JobRow) -> CheckpointRow | None:
+            session.execute(delete(CheckpointRow).filter_by(job_id=job.id, step=damaged))
             latest = next(iter(self._checkpoints(session)), None)
             undone = MetricsRow.step > (latest.step if latest else 0)
             session.execute(delete(MetricsRow).where(MetricsRow.job_id == job.id, undone))
-            return cast(Folder, latest.folder) if latest else None
+            return latest
 
         return self._write(change)
 
     def add_checkpoint(self, step: int, folder: Folder, keep: int | None) -> None:
-        """Register an uploaded checkpoint, and then remove all but the latest `keep`."""
+        """Register an uploaded checkpoint, and then remove all but the latest `keep` and those in use."""
 
-        def change(session: Session, job: JobRow) -> list[Folder]:
-            session.merge(CheckpointRow(job_id=job.id, step=step, attempt=self.number, folder=dict(folder)))
+        def change(session: Session, job: JobRow) -> list[dict[str, Any]]:
+            added = session.merge(CheckpointRow(job_id=job.id, step=step, attempt=self.number, folder=dict(folder)))
             ledger.add_event(session, job.id, "checkpoint", f"Stored a checkpoint after step {step}.", step=step)
-            job.crashes = 0
             surplus = self._checkpoints(session)[keep:] if keep else []
+            surplus = [checkpoint for checkpoint in surplus if not is_checkpoint_needed(session, checkpoint)]
             for checkpoint in surplus:
                 session.delete(checkpoint)
-            return [cast(Folder, checkpoint.folder) for checkpoint in surplus]
+            job.crashes = 0
+            job.stored_bytes += added.size_bytes - sum(checkpoint.size_bytes for checkpoint in surplus)
+            if not job.halting_for and (lack := projects.lack_of_room(session, job.project, 0)):
+                job.halting_for = "pause"
+                ledger.add_event(session, job.id, "warning", f"{lack} The job pauses; resume it then.", code="quota")
+            return [checkpoint.folder for checkpoint in surplus]
 
         for surplus in self._write(change):
-            self.store.objects.delete_folder(surplus)
+            self.store.objects.delete(self.store.objects.sizes(surplus["prefix"]))
 
     def add_logs(self, lines: list[str]) -> None:
         """Not fenced: the last words of a lost attempt are worth having."""
-        with self.store.write() as session:
+        lines = [storable(self.store.settings.redacted(line)[:_LONGEST_LOG_LINE]) for line in lines]
+        with suppress(NotFoundError), self.store.write() as session:
             ledger.get_job(session, self.job_id, lock=True)  # so that lines appear in the order of their ids
-            session.add_all(
-                LogRow(job_id=self.job_id, attempt=self.number, line=storable(line[:_LONGEST_LOG_LINE]))
-                for line in lines
-            )
+            session.add_all(LogRow(job_id=self.job_id, attempt=self.number, line=line) for line in lines)
 
     def _checkpoints(self, session: Session) -> list[CheckpointRow]:
         own = select(CheckpointRow).where(CheckpointRow.job_id == self.job_id)

@@ -7,11 +7,12 @@ from sqlalchemy.orm import Session
 from d2po_core.errors import InvalidFileError, NotFoundError
 from d2po_core.scoring.assets import Asset
 from d2po_core.scoring.files import read_answers
-from d2po_store.database import storable
+from d2po_store import projects
+from d2po_store.database import project_of, storable, storable_name
+from d2po_store.layout import answers_key
 from d2po_store.store import Store
 from d2po_store.tables import AnswerSetRow, new_id
-
-_LONGEST_NAME = 255
+from d2po_store.trash import registering
 
 
 def asset_key(asset: Asset) -> str:
@@ -32,10 +33,6 @@ def fetch_asset(store: Store, asset: Asset, folder: Path) -> Path:
     return store.objects.download(asset_key(asset), path)
 
 
-def answers_key(answers_id: str) -> str:
-    return f"answers/{answers_id}"
-
-
 def add_answers(store: Store, file_name: str, path: Path) -> AnswerSetRow:
     answers = read_answers(path)
     models = {answer.model for answer in answers}
@@ -47,10 +44,15 @@ def add_answers(store: Store, file_name: str, path: Path) -> AnswerSetRow:
     for answer in answers:
         if seen.setdefault(question := answer.id or answer.prompt, answer.turns) != answer.turns:
             raise InvalidFileError(f"The file has two different answers to {question!r:.120}.", field="file")
-    row = AnswerSetRow(id=new_id("ans"), name=storable((models.pop() or file_name)[:_LONGEST_NAME]), count=len(seen))
-    store.objects.put(answers_key(row.id), path)
-    with store.write() as session:
+    size = path.stat().st_size
+    row = AnswerSetRow(
+        id=new_id("ans"), name=storable_name(models.pop() or file_name), count=len(seen), size_bytes=size
+    )
+    with registering(store, answers_key(row.id), path) as (session, keep):
+        projects.check_room(session, size)
+        row.project = project_of(session)
         session.add(row)
+        keep()
     return row
 
 

@@ -6,54 +6,81 @@ from typing import IO, Any
 
 from sqlalchemy.orm import Session
 
-from d2po_core.errors import NotFoundError
+from d2po_core.errors import InvalidDatasetError, InvalidSpecError, NotFoundError
 from d2po_core.specs import DatasetSource, Reading
-from d2po_store import ledger
-from d2po_store.database import storable
+from d2po_store import ledger, projects
+from d2po_store.database import get_row, storable_name
+from d2po_store.idempotency import Retry
+from d2po_store.layout import upload_key
 from d2po_store.store import Store
 from d2po_store.tables import DatasetRow, JobRow, new_id
-from d2po_store.views import Dataset, Kind, Status
-
-_LONGEST_NAME = 255
-
-
-def upload_key(dataset_id: str) -> str:
-    return f"datasets/{dataset_id}/upload"
+from d2po_store.trash import registering
+from d2po_store.views.datasets import Dataset
+from d2po_store.views.jobs import Kind, Status
 
 
-def add_upload(store: Store, name: str, file: IO[bytes], reading: Reading) -> DatasetRow:
+def add_upload(store: Store, name: str, file: IO[bytes], reading: Reading, idempotency_key: str | None) -> DatasetRow:
     """Store the file as it came, and queue its check."""
-    dataset_id = new_id("ds")
-    digest = hashlib.sha256()
+    dataset_id, retry, digest = new_id("ds"), Retry(idempotency_key, "dataset"), hashlib.sha256()
     file.seek(0)
     while chunk := file.read(2**20):
         digest.update(chunk)
-    size = file.tell()
+    size, how = file.tell(), {"reading": reading.model_dump()}
+    request = how | {"sha256": digest.hexdigest()}
+    with store.read() as session:  # to spare the object store, and then again in turn
+        if earlier := _earlier_or_admitted(session, retry, request, size):
+            return earlier
     file.seek(0)
-    store.objects.put(upload_key(dataset_id), file)
-    with store.transition() as session:
-        dataset = _add(session, dataset_id, name, {"reading": reading.model_dump()}, needs=[])
+    with registering(store, upload_key(dataset_id), file) as (session, keep):
+        if earlier := _earlier_or_admitted(session, retry, request, size):
+            return earlier
+        dataset = _add(session, dataset_id, name, how, needs=[])
         dataset.size_bytes, dataset.sha256 = size, digest.hexdigest()
+        retry.remember(dataset.check, request)
+        keep()
     return dataset
 
 
-def add_sourced(session: Session, source: DatasetSource, needs: Sequence[JobRow]) -> DatasetRow:
+def add_sourced(session: Session, source: DatasetSource, idempotency_key: str | None) -> DatasetRow:
     """Queue an import or a mix."""
-    return _add(session, new_id("ds"), source.label, {"source": source.model_dump()}, needs)
+    retry, request = Retry(idempotency_key, "dataset"), {"source": source.model_dump()}
+    if earlier := _earlier_or_admitted(session, retry, request, 1):
+        return earlier
+    if source.bucket:
+        projects.bucket_url(session, source.bucket.name, "bucket.name")
+    needs = [check_of(session, part.dataset, f"mix.{i}.dataset") for i, part in enumerate(source.mix or [])]
+    dataset = _add(session, new_id("ds"), source.label, request, needs)
+    retry.remember(dataset.check, request)
+    return dataset
+
+
+def _earlier_or_admitted(session: Session, retry: Retry, request: dict[str, Any], size: int) -> DatasetRow | None:
+    if check := retry.earlier(session, lambda earlier: earlier == request):
+        return get_dataset(session, check.spec["dataset"])
+    projects.admit(session, size)
+    return None
 
 
 def _add(session: Session, dataset_id: str, name: str, how: dict[str, Any], needs: Sequence[JobRow]) -> DatasetRow:
     check = ledger.submit(session, {"kind": Kind.CHECK_DATASET.value, "dataset": dataset_id, **how}, needs=needs)
-    dataset = DatasetRow(id=dataset_id, name=storable(name[:_LONGEST_NAME]), check=check)
+    dataset = DatasetRow(id=dataset_id, project=check.project, name=storable_name(name), check=check)
     session.add(dataset)
     return dataset
 
 
 def get_dataset(session: Session, dataset_id: str) -> DatasetRow:
-    dataset = session.get(DatasetRow, storable(dataset_id))
-    if dataset is None:
-        raise NotFoundError(f"There is no dataset {dataset_id!r:.80}.")
-    return dataset
+    return get_row(session, DatasetRow, dataset_id, "dataset")
+
+
+def check_of(session: Session, dataset_id: str, field: str) -> JobRow:
+    """The job to wait for before the dataset can be used."""
+    try:
+        dataset = get_dataset(session, dataset_id)
+    except NotFoundError as error:
+        raise InvalidSpecError(f"{error} Upload it with POST /datasets and give its id.", field=field) from None
+    if error_text := describe(dataset).error:
+        raise InvalidDatasetError(f"Dataset {dataset_id} is invalid. {error_text}", field=field)
+    return dataset.check
 
 
 def describe(dataset: DatasetRow) -> Dataset:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from d2po_core.specs import Resources
-from d2po_store.views import Queue, Worker
+from d2po_store.views.jobs import Queue
+from d2po_store.views.workers import Worker
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import delete, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from d2po_core.errors import Interrupted
+from d2po_core.host import Reporter
 from d2po_core.judging.replies import Usage
 from d2po_store import ledger
 from d2po_store.attempts import Attempt
-from d2po_store.store import outlasting_outage
+from d2po_store.database import insert_into, project_of
+from d2po_store.outages import outlasting_outage
 from d2po_store.tables import ReplyRow, ServerTurnRow
-from d2po_store.views import Status
+from d2po_store.views.jobs import Status
 
 _KEYS_AT_ONCE = 1000
 _POLL_SECONDS = 0.5
@@ -25,7 +26,7 @@ _POLL_SECONDS = 0.5
 @dataclass(frozen=True)
 class StoredReplies:
     attempt: Attempt
-    stop_requested: Callable[[], bool]
+    reporter: Reporter
 
     def recall(self, keys: Sequence[str]) -> dict[str, dict[str, Any]]:
         batches = [keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE)]
@@ -34,12 +35,12 @@ class StoredReplies:
 
     def keep(self, values: Mapping[str, dict[str, Any]], usage: Usage) -> None:
         """Not fenced: what a lost attempt paid for is as good as any."""
-        insert: Any = sqlite.insert if self.attempt.store.engine.name == "sqlite" else postgresql.insert
 
         def once() -> None:
             with self.attempt.store.write() as session:
                 for key, value in values.items():
-                    session.execute(insert(ReplyRow).values(key=key, value=value).on_conflict_do_nothing())
+                    row = insert_into(session, ReplyRow).values(project=project_of(session), key=key, value=value)
+                    session.execute(row.on_conflict_do_nothing())
                 if usage:
                     job = ledger.get_job(session, self.attempt.job_id, lock=True)
                     total = Counter(job.usage)
@@ -54,17 +55,16 @@ class StoredReplies:
     @contextmanager
     def turn_at(self, server: str) -> Iterator[None]:
         """One job at a time keeps all calls within the operator's limit. A turn ends with its attempt at the latest."""
-        if not outlasting_outage(lambda: self._take_turn(server)):
-            self.attempt.set_progress(f"waiting for server {server}", None)
-            while not outlasting_outage(lambda: self._take_turn(server)):
-                if self.stop_requested():
-                    raise Interrupted
-                time.sleep(_POLL_SECONDS)
+        while not outlasting_outage(lambda: self._take_turn(server)):
+            self.reporter.progress(f"waiting for server {server}")
+            if self.reporter.stop_requested():
+                raise Interrupted
+            time.sleep(_POLL_SECONDS)
         yield
         outlasting_outage(lambda: self._end_turn(server))
 
     def _take_turn(self, server: str) -> bool:
-        with self.attempt.store.transition() as session:
+        with self.attempt.store.within(None).transition() as session:
             if turn := session.get(ServerTurnRow, server):
                 holder = ledger.get_job(session, turn.job_id)
                 if holder.id != self.attempt.job_id and (holder.status, holder.attempt) == (

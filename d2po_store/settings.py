@@ -1,15 +1,19 @@
 """The operator's settings, read from D2PO_* environment variables."""
 
+import os
+import re
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from d2po_core.errors import InvalidSpecError
-from d2po_core.judging.servers import GITHUB, Server
+from d2po_core.judging.servers import GITHUB, SHORTEST_SECRET, Server, ServerKind
 from d2po_core.specs import Identifier
-from d2po_store.views import Queue
+from d2po_store.views.jobs import Queue
 
 
 def _split_on_commas(value: object) -> object:
@@ -17,6 +21,9 @@ def _split_on_commas(value: object) -> object:
 
 
 _COMMAS = BeforeValidator(_split_on_commas)
+_PASSWORD = re.compile(r"://[^:/@\s]*:([^@/\s]+)@")
+_SECRET_VARIABLE = re.compile(r"(TOKEN|PASSWORD|SECRET|_KEY)$")
+Days = Annotated[float, Field(gt=0, le=36_500)]
 
 
 class Settings(BaseSettings):
@@ -25,7 +32,7 @@ class Settings(BaseSettings):
     database_url: SecretStr = Field(description="`postgresql://…` or `sqlite:///…`.")
     broker_url: SecretStr = Field(description="`redis://…` or `sqla+sqlite:///…`.")
     storage_url: str = Field(description="`s3://BUCKET/PREFIX` or `file:///…`. S3 is set up by the `AWS_*` variables.")
-    api_key: SecretStr | None = Field(None, description="The key that callers must present. The API needs one.")
+    api_key: SecretStr | None = Field(None, description="The operator's key. The API needs one.")
     judges: dict[Identifier, Server] = Field({}, description="OpenAI-compatible servers by name, as JSON.")
     scorers: dict[Identifier, Server] = Field({}, description="Scoring endpoints by name, as JSON.")
     task_folders: Annotated[list[Path], NoDecode, _COMMAS] = Field(
@@ -36,7 +43,7 @@ class Settings(BaseSettings):
         [], description="Folders under which a spec may name a model, separated by commas."
     )
     buckets: dict[Identifier, str] = Field(
-        {}, description="Where datasets may be read from, as JSON: a name to `s3://BUCKET/PREFIX` or `file:///…`."
+        {}, description="For imports and exports, as JSON: a name to `s3://BUCKET/PREFIX` or `file:///…`."
     )
     max_upload_bytes: int = Field(8 * 2**30, gt=0, description="The largest dataset, uploaded or imported.")
     queues: Annotated[list[Queue], NoDecode, _COMMAS] = Field(
@@ -51,8 +58,36 @@ class Settings(BaseSettings):
     max_crashes: int = Field(3, ge=1, description="Crashes with no new checkpoint after which a job fails.")
     shutdown_grace_seconds: float = Field(120, ge=0, description="How long jobs get to checkpoint when a worker stops.")
 
-    def server(self, kind: str, name: str, field: str) -> Server:
-        """`kind` is `judges` or `scorers`."""
+    stall_seconds: float = Field(
+        3600, gt=0, description="An attempt with no sign of progress for this long has crashed."
+    )
+    keep_jobs_days: Days | None = Field(
+        None, description="Then ended jobs are deleted, with their models. Unset: never."
+    )
+    keep_checkpoints_days: Days | None = Field(None, description="After their job has ended. Unset: with the job.")
+    keep_caches_days: Days = Field(
+        30, description="Reference scores, tokens, previews, webhook deliveries, and succeeded jobs' timed checkpoints."
+    )
+    keep_verdicts_days: Days | None = Field(None, description="Answers and verdicts kept for reuse. Unset: for ever.")
+    mlflow_url: SecretStr | None = Field(None, description="An MLflow tracking server, to which the API exports jobs.")
+    log_format: Literal["json", "text"] = Field("json", description="Of the service's own log.")
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        keys = [self.api_key, *(server.api_key for server in (*self.judges.values(), *self.scorers.values()))]
+        urls = [url.get_secret_value() for url in (self.database_url, self.broker_url, self.mlflow_url) if url]
+        passwords = [match[1] for url in urls if (match := _PASSWORD.search(url))]
+        found = [key.get_secret_value().strip() for key in keys if key] + passwords + list(map(unquote, passwords))
+        found += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+        return sorted({each for each in found if len(each) >= SHORTEST_SECRET}, key=len, reverse=True)
+
+    def redacted(self, text: str) -> str:
+        """Libraries and servers quote credentials in their errors."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return _PASSWORD.sub(lambda match: match[0].replace(f":{match[1]}@", ":***@"), text)
+
+    def server(self, kind: ServerKind, name: str, field: str) -> Server:
         registered: dict[str, Server] = getattr(self, kind)
         if name not in registered:
             known = ", ".join(registered) or "none"

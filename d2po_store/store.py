@@ -1,12 +1,11 @@
 """One handle on the database, the object store and the broker."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from copy import copy
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
 
-from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from d2po_store.database import connect, lock_ledger
@@ -16,30 +15,33 @@ from d2po_store.settings import Settings
 if TYPE_CHECKING:
     from d2po_store.wakeups import Wakeups
 
-T = TypeVar("T")
-_OUTAGE_SECONDS = 600
-
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, patience: float = 0) -> None:
+        """`patience` is how many seconds of an object store's outage to wait out."""
         self.settings = settings
         self.engine = connect(settings.database_url.get_secret_value())
-        self.objects = Objects(settings.storage_url)
+        self.objects = Objects(settings.storage_url, patience)
         self._writer = self.engine.execution_options(writes=True)
+        self._info: dict[str, Any] = {"settings": settings}
 
-    @cached_property
+    def within(self, project: str | None) -> Self:
+        """A handle whose every query leaves out the other projects' rows. With None, one that sees all."""
+        scoped = copy(self)
+        scoped._info = self._info | {"project": project}
+        return scoped
+
+    @property
     def wakeups(self) -> "Wakeups":
-        from d2po_store.wakeups import Wakeups  # a job's own processes never need Celery
-
-        return Wakeups(self.settings.broker_url.get_secret_value())
+        return _wakeups(self.settings.broker_url.get_secret_value())
 
     def read(self) -> Session:
-        return Session(self.engine)
+        return Session(self.engine, info=self._info)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction that changes no job's status."""
-        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+        with Session(self._writer, expire_on_commit=False, info=self._info) as session, session.begin():
             yield session
 
     @contextmanager
@@ -53,13 +55,8 @@ class Store:
             self.wakeups.send(queue)
 
 
-def outlasting_outage(action: Callable[[], T]) -> T:
-    """Repeat a transaction while the database restarts, since giving up would cost a job its progress."""
-    deadline = time.monotonic() + _OUTAGE_SECONDS
-    while True:
-        try:
-            return action()
-        except OperationalError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(1)
+@cache
+def _wakeups(broker_url: str) -> "Wakeups":
+    from d2po_store.wakeups import Wakeups  # a job's own processes never need Celery
+
+    return Wakeups(broker_url)

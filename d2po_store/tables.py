@@ -3,13 +3,29 @@
 import secrets
 import time
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Double, Enum, ForeignKey, Index, Integer, MetaData, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from sqlalchemy.types import TypeDecorator
 
-from d2po_store.views import Kind, Queue, Status
+from d2po_core.models.names import JOB_PREFIX
+from d2po_store.views.access import Role
+from d2po_store.views.jobs import Kind, Queue, Status
 
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only INTEGER keys
 
@@ -36,7 +52,7 @@ class UtcDateTime(TypeDecorator[datetime]):
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
-def _as_text(kind: type[Kind | Queue | Status]) -> Enum:
+def _as_text(kind: type[StrEnum]) -> Enum:
     return Enum(kind, native_enum=False, length=32, values_callable=lambda members: [each.value for each in members])
 
 
@@ -58,23 +74,62 @@ class Table(DeclarativeBase):
         Kind: _as_text(Kind),
         Queue: _as_text(Queue),
         Status: _as_text(Status),
+        Role: _as_text(Role),
     }
 
 
-class JobRow(Table):
+class ProjectRow(Table):
+    __tablename__ = "projects"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    limits: Mapped[dict[str, Any]]
+    secret: Mapped[str] = mapped_column(default=secrets.token_hex)
+    """Signs its links."""
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class Owned:
+    """A row that only its project's sessions see. See `Store.within`."""
+
+    project: Mapped[str] = mapped_column()
+
+
+class KeyRow(Owned, Table):
+    __tablename__ = "api_keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[Role]
+    digest: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    revoked_at: Mapped[datetime | None]
+
+
+class JobRow(Owned, Table):
     __tablename__ = "jobs"
-    __table_args__ = (Index(None, "status", "queue", "turn"), Index(None, "kind", "id"))
+    __table_args__ = (
+        Index(None, "status", "queue", "turn"),
+        Index(None, "kind", "id"),
+        Index(None, "project", "id"),
+        Index(None, "project", "status", "id"),
+        UniqueConstraint("project", "idempotency_key"),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[Kind]
     status: Mapped[Status]
     queue: Mapped[Queue]
     turn: Mapped[str]
-    """Orders the queue: the job's own id, or for a child its parent's turn."""
+    """Orders the queue within a priority: the job's own id, or for a child its parent's turn."""
+    priority: Mapped[int]
+    labels: Mapped[dict[str, Any]]
+    """The `labels` table indexes them."""
     resources: Mapped[str]
     """The spec's, as JSON text that the database can group by."""
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), index=True)
-    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    idempotency_key: Mapped[str | None]
+    request: Mapped[dict[str, Any] | None]
+    """What a retry must repeat, where that is not `spec`."""
     spec: Mapped[dict[str, Any]]
     resolved_spec: Mapped[dict[str, Any] | None]
     model_versions: Mapped[dict[str, Any]] = mapped_column(default=dict)
@@ -83,6 +138,9 @@ class JobRow(Table):
     crashes: Mapped[int] = mapped_column(default=0)
     """Since the last checkpoint."""
     memory_failures: Mapped[int] = mapped_column(default=0)
+    halting_for: Mapped[str | None]
+    seconds_run: Mapped[float] = mapped_column(default=0.0)
+    """By the attempts that have ended, towards the time limit."""
     phase: Mapped[str | None]
     progress: Mapped[dict[str, Any] | None]
     waiting_for: Mapped[str | None]
@@ -93,6 +151,7 @@ class JobRow(Table):
     usage: Mapped[dict[str, Any] | None]
     """Of servers, over all attempts."""
     gpu_hours: Mapped[float] = mapped_column(default=0.0)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
@@ -108,6 +167,29 @@ class JobRow(Table):
         return all(gates) if gates and self.status == Status.SUCCEEDED else None
 
 
+class LabelRow(Table):
+    __tablename__ = "labels"
+    __table_args__ = (Index(None, "name", "value", "job_id"),)
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+class AliasRow(Owned, Table):
+    __tablename__ = "aliases"
+
+    project: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
+    step: Mapped[int | None]
+    updated_at: Mapped[datetime]
+
+    @property
+    def model(self) -> str:
+        return f"{JOB_PREFIX}{self.job_id}" + (f"@{self.step}" if self.step else "")
+
+
 class DependencyRow(Table):
     __tablename__ = "dependencies"
 
@@ -115,7 +197,7 @@ class DependencyRow(Table):
     needs_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True, index=True)
 
 
-class DatasetRow(Table):
+class DatasetRow(Owned, Table):
     """A dataset's status, counts and records are those of the job that checks it."""
 
     __tablename__ = "datasets"
@@ -125,32 +207,35 @@ class DatasetRow(Table):
     size_bytes: Mapped[int | None] = mapped_column(BigInteger)
     sha256: Mapped[str | None]
     """Of an upload. An import's are known only to its check."""
-    check_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    check_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     check: Mapped[JobRow] = relationship(lazy="joined")
 
 
-class ChatTemplateRow(Table):
+class ChatTemplateRow(Owned, Table):
     __tablename__ = "chat_templates"
 
+    project: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
     name: Mapped[str] = mapped_column(primary_key=True)
     template: Mapped[str]
 
 
-class AnswerSetRow(Table):
+class AnswerSetRow(Owned, Table):
     __tablename__ = "answer_sets"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     count: Mapped[int]
+    size_bytes: Mapped[int]
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
 
 
-class ReplyRow(Table):
+class ReplyRow(Owned, Table):
     """A verdict or an answer, under a hash of everything that could change it."""
 
     __tablename__ = "replies"
 
+    project: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
     key: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[dict[str, Any]]
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
@@ -217,6 +302,7 @@ class WorkerRow(Table):
     queues: Mapped[list[Any]]
     gpus: Mapped[list[Any]]
     address: Mapped[str | None]
+    takes_one_job: Mapped[bool]
     expires_at: Mapped[datetime]
 
 
@@ -236,4 +322,57 @@ class SeatRow(Table):
     meeting_point: Mapped[str | None]
     """On the first node: the address and port at which the others join it."""
     started_at: Mapped[datetime | None]
+    is_leaving: Mapped[bool] = mapped_column(default=False)
+    """Its worker was told to stop, so it is no crash if the worker is killed before it has."""
     expires_at: Mapped[datetime]
+
+    @property
+    def is_light(self) -> bool:
+        return self.slot == f"{self.worker_id}/{Queue.LIGHT}"
+
+
+class WebhookRow(Owned, Table):
+    __tablename__ = "webhooks"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    url: Mapped[str]
+    events: Mapped[list[Any]]
+    secret: Mapped[str]
+    may_be_private: Mapped[bool]
+    """The operator registered it, so it may lie inside the service's own network."""
+    is_active: Mapped[bool] = mapped_column(default=True)
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class DeliveryRow(Owned, Table):
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "webhook_id", "id"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    webhook_id: Mapped[str] = mapped_column(ForeignKey("webhooks.id"))
+    payload: Mapped[dict[str, Any]]
+    status: Mapped[str] = mapped_column(default="pending")
+    attempts: Mapped[list[Any]] = mapped_column(default=list)
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class TrackedRunRow(Table):
+    """How much of a job MLflow has."""
+
+    __tablename__ = "tracked_runs"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    run_id: Mapped[str | None]
+    step: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class TrashRow(Table):
+    """A folder of the object store in which whatever no row refers to is to be removed."""
+
+    __tablename__ = "trash"
+
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    prefix: Mapped[str]
+    due_at: Mapped[datetime] = mapped_column(index=True)

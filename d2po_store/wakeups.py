@@ -1,6 +1,7 @@
 """Celery carries wake-ups only. One that is lost or repeated changes nothing but the delay."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -8,7 +9,7 @@ from celery import Celery
 from sqlalchemy import create_engine, text
 from sqlalchemy.exc import OperationalError
 
-from d2po_store.views import Queue
+from d2po_store.views.jobs import Queue
 
 WAKE_TASK = "d2po.wake"
 _EMBEDDED = "sqla+"
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 class Wakeups:
     def __init__(self, broker_url: str) -> None:
         self._url = broker_url
+        self._unsent: set[Queue] = set()
+        self._sender = ThreadPoolExecutor(1, "wake-up sender")
         self.celery: Any = Celery("d2po", broker=broker_url, set_as_current=False)
         self.celery.conf.update(
             task_ignore_result=True,
@@ -39,6 +42,13 @@ class Wakeups:
             }
 
     def send(self, queue: Queue) -> None:
+        """In the background, so that a frozen broker delays no caller."""
+        if queue not in self._unsent:
+            self._unsent.add(queue)
+            self._sender.submit(self._publish, queue)
+
+    def _publish(self, queue: Queue) -> None:
+        self._unsent.discard(queue)
         try:
             self.celery.send_task(WAKE_TASK, queue=queue.value, expires=_STALE_SECONDS)
         except Exception as error:  # each transport has its own errors, and none of them may fail a committed change

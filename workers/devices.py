@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from d2po_store.views import Gpu
+from d2po_store.views.workers import Gpu
 
 
 def find_gpus() -> list[Gpu]:

@@ -1,15 +1,25 @@
 """Connects a run to the ledger and the object store."""
 
+import json
 import os
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
+from obstore.exceptions import PermissionDeniedError, UnauthenticatedError
 
+from d2po_core.errors import DamagedObjectError, InvalidSpecError
+from d2po_store import projects
 from d2po_store.attempts import Attempt
 from d2po_store.datasets import get_dataset
-from d2po_store.objects import Objects
+from d2po_store.layout import cache_folder
+from d2po_store.objects import Folder, Objects
+from d2po_store.outages import OUTAGE_SECONDS
 from d2po_store.tables import DatasetRow
 from workers.scratch import Scratch
 
@@ -18,18 +28,19 @@ _TIMED_CHECKPOINTS_KEPT = 2
 _OTHER_NODES_SECONDS = 3600
 
 
+@dataclass(frozen=True)
 class ObjectCache:
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
+    objects: Objects
+    folder: str
 
     def keys(self, prefix: str) -> list[str]:
-        return [key.removeprefix("cache/") for key in self._objects.sizes(f"cache/{prefix}")]
+        return [key.removeprefix(f"{self.folder}/") for key in self.objects.sizes(f"{self.folder}/{prefix}")]
 
     def get(self, key: str) -> bytes | None:
-        return self._objects.get(f"cache/{key}")
+        return self.objects.get(f"{self.folder}/{key}")
 
     def put(self, key: str, value: bytes) -> None:
-        self._objects.put(f"cache/{key}", value)
+        self.objects.put(f"{self.folder}/{key}", value)
 
 
 class JobHost:
@@ -39,21 +50,22 @@ class JobHost:
         self.settings = attempt.store.settings
         self.objects = attempt.store.objects
         self.scratch = scratch.folder
-        self.cache = ObjectCache(self.objects)
+        self.cache = ObjectCache(self.objects, cache_folder(self.job.project))
         self.memory_failures = self.job.memory_failures
-        self._stop_request = scratch.stop_request
+        self._stop_request, self._pulse = scratch.stop_request, scratch.pulse
         self._speaks = os.environ.get("RANK", "0") == "0"
         self._phase = ""
         self._phase_start = (0.0, 0)
         self._reported_at = 0.0
 
     def progress(self, phase: str, done: int = 0, total: int = 0) -> None:
+        self.pulse()
         now = time.monotonic()
         if not self._speaks or (phase == self._phase and done < total and now - self._reported_at < _REPORT_SECONDS):
             return
         if phase != self._phase:
             self._phase, self._phase_start = phase, (now, done)
-            print(f"Phase: {phase}.")
+            _log(f"Phase: {phase}.")
         started, first = self._phase_start
         left = (now - started) / (done - first) * (total - done) if done > first else None
         self.attempt.set_progress(phase, {"done": done, "total": total, "seconds_left": left} if total else None)
@@ -61,8 +73,12 @@ class JobHost:
 
     def event(self, kind: str, message: str, **data: Any) -> None:
         if self._speaks:
-            print(message)
+            _log(message)
             self.attempt.add_event(kind, message, data)
+
+    def pulse(self) -> None:
+        with suppress(OSError):
+            self._pulse.touch()
 
     def stop_requested(self) -> bool:
         return self._stop_request.exists()
@@ -76,22 +92,31 @@ class JobHost:
             self.attempt.add_metrics(step, values)
 
     def fetch_checkpoint(self, folder: Path) -> bool:
-        latest = self.attempt.rewind()
-        if latest:
-            self.objects.download_folder(latest, folder)
-        return latest is not None
+        damaged = None
+        while latest := self.attempt.rewind(damaged):
+            try:
+                self.objects.download_folder(cast(Folder, latest.folder), folder)
+                return True
+            except DamagedObjectError as error:
+                shutil.rmtree(folder)
+                damaged, message = latest.step, f"The checkpoint of step {latest.step} is damaged, and is dropped."
+                self.attempt.add_event("warning", f"{message} {error}", {"code": "checkpoint_damaged"})
+        return False
 
     def store_checkpoint(self, step: int, folder: Path, all_files: list[str]) -> None:
-        prefix = self.attempt.key(f"checkpoint-{step}")
+        prefix, receipts = self.attempt.key(f"checkpoint-{step}"), self.attempt.key(f"receipts-{step}")
         stored = self.objects.put_folder(prefix, folder)
         if not self._speaks:
+            self.objects.put(f"{receipts}/{os.environ['RANK']}", json.dumps(stored).encode())
             return
         deadline = time.monotonic() + _OTHER_NODES_SECONDS
         while set(stored["files"]) != set(all_files):
             if time.monotonic() > deadline:
                 raise TimeoutError("another node did not upload its part")
             time.sleep(0.2)
-            stored["files"] = {key.removeprefix(f"{prefix}/"): size for key, size in self.objects.sizes(prefix).items()}
+            for part in (json.loads(self.objects.get(key) or b"") for key in self.objects.sizes(receipts)):
+                stored["files"] |= part["files"]
+                stored["sha256"] |= part["sha256"]
         asked_for = self.job.spec["training"]["checkpoint_every"]
         self.attempt.add_checkpoint(step, stored, keep=None if asked_for else _TIMED_CHECKPOINTS_KEPT)
 
@@ -103,3 +128,19 @@ class JobHost:
         path = self.scratch / dataset.id
         with FileLock(path.with_suffix(".lock")):  # the ranks of a node share one copy
             return path if path.exists() else self.objects.download(dataset.check.artifacts["records"], path)
+
+    @contextmanager
+    def bucket(self, name: str, field: str) -> Iterator[Objects]:
+        url = self.attempt.read(lambda session: projects.bucket_url(session, name, field))
+        try:
+            yield Objects(url, OUTAGE_SECONDS)
+        except (PermissionDeniedError, UnauthenticatedError) as error:
+            raise InvalidSpecError(f"Bucket {name} refuses the worker's credentials.", field=field) from error
+
+    def check_room(self, size: int) -> None:
+        self.attempt.read(lambda session: projects.check_room(session, size))
+
+
+def _log(line: str) -> None:
+    with suppress(OSError):  # a full disk must not end a job that needs no more of it
+        print(line)

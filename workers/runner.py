@@ -1,7 +1,9 @@
 """The entry point of a job's process: runs the job, and leaves its outcome for the supervisor."""
 
+import errno
 import gc
 import os
+import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -11,10 +13,11 @@ from pathlib import Path
 from d2po_core.errors import D2poError, Interrupted, NeedsSmallerPlan, OutOfMemoryError, is_out_of_memory
 from d2po_store.attempts import Attempt, Fenced
 from d2po_store.database import storable
-from d2po_store.ledger import Outcome
+from d2po_store.outages import OUTAGE_SECONDS
+from d2po_store.outcomes import Outcome
 from d2po_store.settings import Settings
 from d2po_store.store import Store
-from d2po_store.views import Kind
+from d2po_store.views.jobs import Kind
 from workers.host import JobHost
 from workers.scratch import Scratch
 
@@ -41,7 +44,8 @@ def outcome_of(error: Exception) -> Outcome:
             "ask for more resources.gpus, or choose a smaller model.",
             field="model",
         )
-    if isinstance(error, D2poError):
+    # A loader blames its model for any failure to read or write.
+    if isinstance(error, D2poError) and getattr(error.__cause__, "errno", None) != errno.ENOSPC:
         return Outcome(ending="failed", error=error.describe())
     return Outcome(ending="crashed", message=storable(f"{type(error).__name__}: {error!s:.400}"))
 
@@ -52,8 +56,11 @@ def main() -> None:
     scratch.exit_with_supervisor()
     with suppress(OSError):  # short of memory, Linux should kill the job and not its worker
         Path("/proc/self/oom_score_adj").write_text("1000")
+    if "RANK" not in os.environ:  # systemd and Slurm signal every process. torchrun's signal means that a rank failed.
+        signal.signal(signal.SIGTERM, lambda *_: scratch.stop_request.touch())
     try:
-        outcome = run(JobHost(Attempt(Store(Settings()), job_id, int(number)), scratch))
+        attempt = Attempt(Store(Settings(), patience=OUTAGE_SECONDS), job_id, int(number)).in_its_project()
+        outcome = run(JobHost(attempt, scratch))
     except Exception as error:
         outcome = outcome_of(error)
         if outcome.ending != "interrupted":

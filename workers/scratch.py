@@ -2,12 +2,19 @@
 
 import os
 import shutil
+import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from d2po_store.ledger import Outcome
+from filelock import FileLock
 
+from d2po_store.outcomes import Outcome
+
+_PREFIX, _LOCK = "d2po-job-", "in-use"
+_LEAST_ROOM_BYTES = 32 * 2**20
 _MOST_TELLING_FIRST = ("failed", "needs_smaller_plan", "interrupted", "finished", "crashed")
 
 
@@ -22,6 +29,13 @@ class Scratch:
     @property
     def stop_request(self) -> Path:
         return self.folder / "stop"
+
+    @property
+    def pulse(self) -> Path:
+        return self.folder / "pulse"
+
+    def last_sign_of_progress(self) -> float:
+        return max(path.stat().st_mtime for path in (self.log, self.pulse) if path.exists())
 
     def write_outcome(self, outcome: Outcome) -> None:
         draft = self.folder / f"{os.getpid()}.draft"
@@ -42,3 +56,21 @@ class Scratch:
             os._exit(1)
 
         threading.Thread(target=watch, daemon=True).start()
+
+
+def is_disk_full(folder: Path | None) -> bool:
+    """`folder` is the worker's D2PO_SCRATCH_DIR."""
+    return shutil.disk_usage(folder or tempfile.gettempdir()).free < _LEAST_ROOM_BYTES
+
+
+@contextmanager
+def new_scratch(parent: Path | None) -> Iterator[Scratch]:
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder, FileLock(Path(folder, _LOCK)):
+        yield Scratch(Path(folder).absolute())
+
+
+def remove_abandoned(parent: Path | None) -> None:
+    """What a power cut left behind. Other workers may share the folder, and hold the locks of their own."""
+    for lock in Path(parent or tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}"):
+        with suppress(OSError), FileLock(lock, blocking=False):
+            shutil.rmtree(lock.parent)

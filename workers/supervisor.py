@@ -1,29 +1,30 @@
 """Runs one seat's processes: starts them, renews the lease, keeps their log, and records how they ended."""
 
 import logging
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
 from d2po_core.allocator import ALLOCATOR_ENVIRONMENT
 from d2po_store.attempts import Attempt
-from d2po_store.ledger import Outcome
+from d2po_store.logs import log_context
+from d2po_store.outages import outlasting_outage
+from d2po_store.outcomes import Outcome
 from d2po_store.seats import Seats, key_of
-from d2po_store.store import Store, outlasting_outage
+from d2po_store.store import Store
 from d2po_store.tables import SeatRow
 from workers.devices import interface_of, kills_for_memory
-from workers.scratch import Scratch
+from workers.scratch import Scratch, is_disk_full, new_scratch
 
 _LOOPBACK = "127.0.0.1"
 _BYSTANDER_DELAY_SECONDS = 3
@@ -43,13 +44,22 @@ class Supervisor:
         self._log_offset = 0
 
     def run(self) -> None:
+        log_context.set({"job_id": self.seat.job_id, "attempt": self.seat.attempt, "worker_id": self.seat.worker_id})
         logger.info("Starting attempt %d of %s.", self.seat.attempt, self.seat.job_id)
+        outcome: Outcome | None
         try:
-            with tempfile.TemporaryDirectory(prefix="d2po-", dir=self.settings.scratch_dir) as folder:
-                self._release(self._supervise(Scratch(Path(folder).absolute())))
+            with new_scratch(self.settings.scratch_dir) as scratch:
+                outcome = self._supervise(scratch)
+                if not (outcome and outcome.ending == "crashed"):
+                    return self._release(outcome)  # before the folder goes, which can take long
         except Exception as error:
             logger.exception("Could not supervise %s.", self.seat.job_id)
-            self._release(Outcome(ending="crashed", message=f"The worker could not run the job: {error!s:.300}"))
+            outcome = Outcome(ending="crashed", message=f"The worker could not run the job: {error!s:.300}")
+        # If it is full without the job's own files, the job is not to blame.
+        is_full = is_disk_full(self.settings.scratch_dir)
+        return self._release(
+            Outcome(ending="interrupted", message="Its worker's disk is full.") if is_full else outcome
+        )
 
     def _release(self, outcome: Outcome | None) -> None:
         outlasting_outage(lambda: self.seats.release(self.key, outcome))
@@ -63,15 +73,15 @@ class Supervisor:
             return Outcome(ending="interrupted")
         with process:
             try:
-                exited = self._wait(process, scratch)
+                cut_short = self._wait(process, scratch)
             finally:
                 _kill_tree(process)
         outlasting_outage(lambda: self._store_log(scratch, to_the_end=True))
         outcome = scratch.read_outcome()
         if outcome and outcome.ending != "crashed":
             return outcome
-        if not exited or self.stopping.is_set():
-            return Outcome(ending="interrupted")
+        if cut_short or self.stopping.is_set() or process.returncode == -signal.SIGTERM:
+            return cut_short or Outcome(ending="interrupted")
         if process.returncode == 0 and self.seat.node > 0:
             return None  # the first node speaks for a job that ends well
         if not outcome and kills_for_memory() > kills_before:
@@ -111,6 +121,7 @@ class Supervisor:
             "PYTHONSAFEPATH": "1",
             "PYTHONUNBUFFERED": "1",
             "PYTHONUTF8": "1",
+            "D2PO_API_KEY": "",  # a job has no use for it
         }
         with scratch.log.open("ab") as log:
             return subprocess.Popen(
@@ -123,23 +134,31 @@ class Supervisor:
                 start_new_session=True,  # Ctrl-C is for the worker, which then lets the job checkpoint
             )
 
-    def _wait(self, process: subprocess.Popen[bytes], scratch: Scratch) -> bool:
-        """Whether the process ended by itself."""
-        deadline = None
-        while deadline is None or time.monotonic() < deadline:
+    def _wait(self, process: subprocess.Popen[bytes], scratch: Scratch) -> Outcome | None:
+        """None if the process ended by itself."""
+        deadline, order = math.inf, "go"
+        sign, stalled = scratch.last_sign_of_progress(), 0.0
+        while time.monotonic() < deadline:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(self._beat_seconds)
-                return True
-            if self.stopping.is_set() and deadline is None:
-                scratch.stop_request.touch()
-                deadline = time.monotonic() + self.settings.shutdown_grace_seconds
+                return None
             try:
-                if not self.seats.renew(self.key):
-                    return False
+                if not (renewed := self.seats.renew(self.key)):
+                    break
+                order = renewed
                 self._store_log(scratch, to_the_end=False)
             except SQLAlchemyError as error:
                 logger.warning("Could not renew the lease on %s: %s", self.seat.job_id, error)
-        return False
+            if self.stopping.is_set() or order != "go":
+                scratch.stop_request.touch()
+            if self.stopping.is_set() or order == "time_limit":  # a pause waits as long as the update takes
+                deadline = min(deadline, time.monotonic() + self.settings.shutdown_grace_seconds)
+            # Counted in beats, so that a machine that was suspended does not blame the job.
+            earlier, sign = sign, scratch.last_sign_of_progress()
+            stalled = stalled + self._beat_seconds if sign == earlier else 0
+            if stalled > self.settings.stall_seconds:
+                return Outcome(ending="crashed", message=f"It made no progress for {stalled:.0f} seconds.")
+        return Outcome(ending="interrupted")
 
     def _store_log(self, scratch: Scratch, *, to_the_end: bool) -> None:
         with scratch.log.open("rb") as log:

@@ -9,13 +9,15 @@ from pathlib import Path
 from fastapi import APIRouter, UploadFile
 from sqlalchemy import select
 
-from api.paging import PagingParameter, StoreParameter
+from api.paging import PagingParameter
+from api.parameters import Operator, StoreParameter
 from d2po_core.errors import NotFoundError
 from d2po_core.scoring.assets import ASSETS, LICENCES, Asset
-from d2po_store import benchmarks
+from d2po_store import benchmarks, deletion
 from d2po_store.store import Store
 from d2po_store.tables import AnswerSetRow
-from d2po_store.views import AnswerSet, BenchmarkFile, Page
+from d2po_store.views.base import Page
+from d2po_store.views.evaluations import AnswerSet, BenchmarkFile
 
 router = APIRouter(tags=["benchmarks"])
 
@@ -27,8 +29,8 @@ def list_assets(store: StoreParameter) -> Page[BenchmarkFile]:
 
 
 @router.put("/assets/{benchmark}/{name}")
-def put_asset(benchmark: str, name: str, file: UploadFile, store: StoreParameter) -> BenchmarkFile:
-    """For a closed network. `name` is the publisher's name for the file."""
+def put_asset(benchmark: str, name: str, file: UploadFile, _: Operator, store: StoreParameter) -> BenchmarkFile:
+    """For a closed network, and for all projects. `name` is the publisher's name for the file."""
     if not (asset := next((each for each in ASSETS if (each.benchmark, each.name) == (benchmark, name)), None)):
         raise NotFoundError("No benchmark has such a file. GET /assets lists them.")
     with _on_disk(file) as path:
@@ -47,6 +49,12 @@ def upload_answers(file: UploadFile, store: StoreParameter) -> AnswerSet:
 def list_answers(store: StoreParameter, paging: PagingParameter) -> Page[AnswerSet]:
     with store.read() as session:
         return paging.rows(session, select(AnswerSetRow), AnswerSetRow.id, AnswerSet.model_validate, newest_first=True)
+
+
+@router.delete("/answers/{answers_id}", status_code=204)
+def delete_answers(answers_id: str, store: StoreParameter) -> None:
+    with store.transition() as session:
+        deletion.delete_answers(session, answers_id)
 
 
 def _describe(store: Store, asset: Asset) -> BenchmarkFile:

@@ -12,16 +12,17 @@ from pydantic import ValidationError
 from sqlalchemy import select
 from starlette.datastructures import FormData, UploadFile
 
-from api.datasets import service
-from api.paging import PagingParameter, StoreParameter
+from api.paging import PagingParameter
+from api.parameters import IdempotencyKey, StoreParameter
 from d2po_core.data.readers import check_opening
 from d2po_core.data.records import Record
 from d2po_core.errors import ConflictError, InvalidSpecError
 from d2po_core.specs import DatasetSource, Reading
-from d2po_store import datasets
+from d2po_store import datasets, deletion
 from d2po_store.store import Store
 from d2po_store.tables import DatasetRow
-from d2po_store.views import Dataset, Page
+from d2po_store.views.base import Page
+from d2po_store.views.datasets import Dataset
 
 router = APIRouter(tags=["datasets"])
 _FORM = "multipart/form-data"
@@ -39,28 +40,33 @@ _BODIES = {
 
 
 @router.post("/datasets", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
-async def add_dataset(request: Request, store: StoreParameter) -> Dataset:
+async def add_dataset(request: Request, store: StoreParameter, idempotency_key: IdempotencyKey = None) -> Dataset:
     """A worker then checks every row. A job or a mix may name the dataset before that is done."""
     if request.headers.get("content-type", "").startswith(_FORM):
         async with request.form(max_files=1, max_fields=16) as form:
-            return datasets.describe(await run_in_threadpool(_upload, store, form))
+            return datasets.describe(await run_in_threadpool(_upload, store, form, idempotency_key))
     with _as_request_fault():
         source = DatasetSource.model_validate_json(await request.body())
-    return datasets.describe(await run_in_threadpool(service.add_from_source, store, source))
+    return datasets.describe(await run_in_threadpool(_add_sourced, store, source, idempotency_key))
 
 
-def _upload(store: Store, form: FormData) -> DatasetRow:
+def _add_sourced(store: Store, source: DatasetSource, idempotency_key: str | None) -> DatasetRow:
+    with store.transition() as session:
+        return datasets.add_sourced(session, source, idempotency_key)
+
+
+def _upload(store: Store, form: FormData, idempotency_key: str | None) -> DatasetRow:
     options: dict[str, Any] = dict(form)
     if not isinstance(file := options.pop("file", None), UploadFile):
         raise InvalidSpecError("Send the dataset as a file, in the form field 'file'.", field="file")
     try:
         options["fields"] = json.loads(options.get("fields") or "{}")
-    except (ValueError, RecursionError):
+    except (ValueError, TypeError, RecursionError):
         raise InvalidSpecError('Should be JSON, such as {"prompt": "my_column"}.', field="fields") from None
     with _as_request_fault():
         reading = Reading.model_validate(options)
     check_opening(file.file)
-    return datasets.add_upload(store, file.filename or "", file.file, reading)
+    return datasets.add_upload(store, file.filename or "", file.file, reading, idempotency_key)
 
 
 @contextmanager
@@ -81,6 +87,13 @@ def list_datasets(store: StoreParameter, paging: PagingParameter) -> Page[Datase
 def get_dataset(dataset_id: str, store: StoreParameter) -> Dataset:
     with store.read() as session:
         return datasets.describe(datasets.get_dataset(session, dataset_id))
+
+
+@router.delete("/datasets/{dataset_id}", status_code=204)
+def delete_dataset(dataset_id: str, store: StoreParameter) -> None:
+    """409 while an unfinished job needs it."""
+    with store.transition() as session:
+        deletion.delete_dataset(session, dataset_id)
 
 
 @router.get("/datasets/{dataset_id}/rows")

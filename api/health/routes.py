@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fastapi import APIRouter, Response
 
-from api.paging import StoreParameter
+from api.parameters import WholeStore
 from d2po_store.schema import is_current
 
 router = APIRouter(tags=["health"])
@@ -17,8 +17,8 @@ async def alive() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/readyz")
-def ready(store: StoreParameter, response: Response) -> dict[str, bool]:
+@router.get("/readyz", responses={503: {"model": dict[str, bool]}})
+def ready(store: WholeStore, response: Response) -> dict[str, bool]:
     """503 unless the database, at the current schema, and the object store answer. Jobs run without the broker."""
     checks = {
         "database": _answers(lambda: is_current(store.engine)),

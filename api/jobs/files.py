@@ -6,10 +6,11 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
 from api.jobs.service import read_job
-from api.paging import StoreParameter
+from api.parameters import StoreParameter
 from d2po_core.errors import NotFoundError
-from d2po_store.diagnostics import Analysis
-from d2po_store.views import File, Page
+from d2po_store.views.base import Page
+from d2po_store.views.diagnostics import Analysis
+from d2po_store.views.jobs import File
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 _BYTES = "application/octet-stream"

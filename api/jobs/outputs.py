@@ -1,29 +1,31 @@
-"""What a job leaves behind: metrics, events, logs, checkpoints, evaluations and the model."""
+"""What a job leaves behind: metrics, events, logs, checkpoints and evaluations."""
 
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import anyio
 from fastapi import APIRouter, Header, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from sqlalchemy.orm import InstrumentedAttribute
 from sse_starlette import EventSourceResponse
 
-from api.jobs.archive import FolderArchive
 from api.jobs.service import read_job
-from api.paging import Paging, PagingParameter, StoreParameter
+from api.paging import Paging, PagingParameter
+from api.parameters import StoreParameter
 from d2po_core.errors import ConflictError
 from d2po_store import ledger
+from d2po_store.notices import describe_job
 from d2po_store.store import Store
 from d2po_store.tables import CheckpointRow, EventRow, JobRow, LogRow, MetricsRow
-from d2po_store.views import Checkpoint, Event, Job, JudgedAnswer, Kind, LogLine, Metrics, Page
+from d2po_store.views.base import Page
+from d2po_store.views.evaluations import JudgedAnswer
+from d2po_store.views.jobs import Checkpoint, Event, Job, Kind, LogLine, Metrics
 
 T = TypeVar("T")
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 _EVENT_STREAM = "text/event-stream"
-_TAR = "application/x-tar"
 _POLL_SECONDS = 0.25
 
 
@@ -85,7 +87,7 @@ def list_evaluations(job_id: str, store: StoreParameter, paging: PagingParameter
     """Each is a job, with its figures in `result`. They appear once the model is trained."""
     query = select(JobRow).where(JobRow.parent_id == read_job(store, job_id).id, JobRow.kind == Kind.EVALUATE)
     with store.read() as session:
-        return paging.rows(session, query, JobRow.id, Job.model_validate)
+        return paging.rows(session, query, JobRow.id, partial(describe_job, settings=store.settings))
 
 
 @router.get("/verdicts")
@@ -95,14 +97,3 @@ def list_verdicts(job_id: str, store: StoreParameter, paging: PagingParameter) -
     if "verdicts" not in job.artifacts:
         raise ConflictError("Only an evaluation that has succeeded has verdicts. See /jobs/{id}/evaluations.")
     return paging.lines(store, job.artifacts["verdicts"], JudgedAnswer)
-
-
-@router.get("/model", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}})
-def download_model(job_id: str, store: StoreParameter) -> StreamingResponse:
-    """A tar of the weights, the tokenizer and the run record. Unpacked, `from_pretrained` loads it."""
-    job = read_job(store, job_id)
-    if not job.has_model:
-        raise ConflictError(f"The job has no model; its status is {job.status}.")
-    archive = FolderArchive(store.objects, job.artifacts["model"], job.created_at)
-    headers = {"Content-Length": str(archive.size), "Content-Disposition": f'attachment; filename="{job.id}.tar"'}
-    return StreamingResponse(iter(archive), media_type=_TAR, headers=headers)

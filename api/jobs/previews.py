@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from api.jobs import service
-from api.paging import StoreParameter
+from api.parameters import StoreParameter
 from api.problems import problem
 from d2po_core.errors import ConflictError
 from d2po_core.specs import TrainSpec
-from d2po_store.diagnostics import PendingPreview, Preview
 from d2po_store.store import Store
-from d2po_store.views import Kind, Status
+from d2po_store.views.diagnostics import PendingPreview, Preview
+from d2po_store.views.jobs import Kind, Status
 
 router = APIRouter(tags=["jobs"])
 Wait = Annotated[float, Query(ge=0, le=120, description="Seconds to wait for it, before answering 202.")]

@@ -1,65 +1,121 @@
-"""Submitting, finding and cancelling jobs."""
+"""Submitting, finding and controlling jobs."""
 
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, Query
+from fastapi import APIRouter, Body, Query, Response
+from pydantic import AwareDatetime, Field
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from api.jobs import service
-from api.paging import PagingParameter, StoreParameter
-from d2po_core.specs import Identifier, JobSpec
+from api.paging import PagingParameter
+from api.parameters import IdempotencyKey, StoreParameter
+from d2po_core.specs import JobSpec
+from d2po_core.specs.base import Identifier, ShortText
 from d2po_core.specs.jobs import JOB_KINDS
-from d2po_store import ledger
-from d2po_store.tables import JobRow
-from d2po_store.views import Job, Kind, Page, Status
+from d2po_store import controls, deletion
+from d2po_store.idempotency import Retry
+from d2po_store.notices import describe_job
+from d2po_store.store import Store
+from d2po_store.tables import JobRow, LabelRow
+from d2po_store.views.base import Page
+from d2po_store.views.jobs import Job, JobChange, Kind, Status
 
 router = APIRouter(tags=["jobs"])
+_LabelFilter = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
 
 
 @router.post("/jobs", status_code=201)
 def submit_job(
-    spec: Annotated[JobSpec, Body()],
-    store: StoreParameter,
-    idempotency_key: Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")] = None,
+    spec: Annotated[JobSpec, Body()], store: StoreParameter, response: Response, idempotency_key: IdempotencyKey = None
 ) -> Job:
-    """A repeated request with the same `Idempotency-Key` gives the same job."""
-    return Job.model_validate(service.submit(store, spec, idempotency_key))
+    with store.transition() as session:
+        job = service.submit(session, spec, Retry(idempotency_key))
+    response.headers["Location"] = f"/jobs/{job.id}"
+    return describe_job(job, store.settings)
 
 
 @router.get("/jobs")
 def list_jobs(
     store: StoreParameter,
     paging: PagingParameter,
-    status: Status | None = None,
-    kind: Annotated[Kind | None, Query(description="Unset: all but previews and dataset checks.")] = None,
+    status: Annotated[tuple[Status, ...], Query(description="Any of these.")] = (),
+    kind: Annotated[Kind | None, Query(description="Unset: all that users submit.")] = None,
     parent: Annotated[Identifier | None, Query(description="List this job's children instead.")] = None,
+    nested: Annotated[bool, Query(description="List every job's children too.")] = False,
+    label: Annotated[
+        tuple[_LabelFilter, ...],
+        Query(max_length=16, description="`NAME=VALUE`, or `NAME` for any value. All must hold."),
+    ] = (),
+    model: Annotated[ShortText | None, Query(description="As the spec names it.")] = None,
+    dataset: Identifier | None = None,
+    created_after: AwareDatetime | None = None,
+    created_before: AwareDatetime | None = None,
 ) -> Page[Job]:
     """The newest first."""
-    query = select(JobRow).where(JobRow.parent_id == parent)
-    if kind or not parent:
-        query = query.where(JobRow.kind.in_([kind] if kind else JOB_KINDS))
+    query = select(JobRow).where(JobRow.kind.in_([kind] if kind else JOB_KINDS))
+    if parent or not nested:
+        query = query.where(JobRow.parent_id == parent)
     if status:
-        query = query.where(JobRow.status == status)
+        query = query.where(JobRow.status.in_(status))
+    for name, equals, value in (each.partition("=") for each in label):
+        labelled = select(LabelRow.job_id).filter_by(name=name, **{"value": value} if equals else {})
+        query = query.where(JobRow.id.in_(labelled))
+    for field, wanted in (("model", model), ("dataset", dataset)):
+        if wanted:
+            query = query.where(JobRow.spec[field].as_string() == wanted)
+    if created_after:
+        query = query.where(JobRow.created_at > _clamped(created_after))
+    if created_before:
+        query = query.where(JobRow.created_at < _clamped(created_before))
     with store.read() as session:
-        return paging.rows(session, query, JobRow.id, Job.model_validate, newest_first=True)
+        return paging.rows(session, query, JobRow.id, partial(describe_job, settings=store.settings), newest_first=True)
 
 
-@router.get("/jobs/{job_id}")
+def _clamped(time: datetime) -> datetime:
+    """The first and last days that can be written may lie outside the calendar in UTC."""
+    return min(max(time, datetime(1970, 1, 1, tzinfo=UTC)), datetime(9999, 1, 1, tzinfo=UTC))
+
+
+@router.get("/jobs/{job_id}", responses={304: {"description": "It still matches `If-None-Match`."}})
 def get_job(job_id: str, store: StoreParameter) -> Job:
-    return Job.model_validate(service.read_job(store, job_id))
+    return describe_job(service.read_job(store, job_id), store.settings)
+
+
+@router.patch("/jobs/{job_id}")
+def amend_job(job_id: str, change: JobChange, store: StoreParameter) -> Job:
+    return _control(store, partial(controls.amend, change=change), job_id)
 
 
 @router.post("/jobs/{job_id}/cancel")
 def cancel_job(job_id: str, store: StoreParameter) -> Job:
-    """Also cancels its evaluations. 409 if it has succeeded or failed."""
-    with store.transition() as session:
-        job = ledger.cancel(session, job_id)
-    return Job.model_validate(job)
+    """Also cancels its children. 409 if it has succeeded or failed."""
+    return _control(store, controls.cancel, job_id)
+
+
+@router.post("/jobs/{job_id}/pause")
+def pause_job(job_id: str, store: StoreParameter) -> Job:
+    """A running job stores a checkpoint first, and until then has `halting_for`. A paused job holds no device."""
+    return _control(store, controls.pause, job_id)
 
 
 @router.post("/jobs/{job_id}/resume")
 def resume_job(job_id: str, store: StoreParameter) -> Job:
-    """Try a failed job again, from its last checkpoint and with the verdicts that it has paid for."""
+    """Go on with a paused or failed job, from its last checkpoint and with the verdicts that it has paid for."""
+    return _control(store, controls.resume, job_id)
+
+
+@router.delete("/jobs/{job_id}", status_code=204)
+def delete_job(job_id: str, store: StoreParameter) -> None:
+    """With its model, checkpoints and children. 409 until it has ended, and while something needs it."""
     with store.transition() as session:
-        job = ledger.resume(session, job_id)
-    return Job.model_validate(job)
+        deletion.delete_job(session, job_id)
+
+
+def _control(store: Store, action: Callable[[Session, str], JobRow], job_id: str) -> Job:
+    with store.transition() as session:
+        job = action(session, job_id)
+    return describe_job(job, store.settings)

@@ -1,25 +1,34 @@
 """Accepts a spec, after checking all that can be known without a worker."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import PurePath
+from typing import TypeVar
 
-from pydantic import TypeAdapter
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from api.datasets.service import check_of
-from d2po_core.errors import ConflictError, InvalidSpecError, NotFoundError
+from d2po_core.errors import InvalidSpecError, NotFoundError
+from d2po_core.judging.servers import ServerKind
 from d2po_core.models import names
-from d2po_core.specs import JobSpec, ModelJob, TrainSpec
-from d2po_store import ledger
-from d2po_store.attempts import get_checkpoint
+from d2po_core.scoring.assets import assets_of
+from d2po_core.specs import AnalyzeSpec, EvaluateSpec, ModelJob, TrainSpec
+from d2po_core.specs.jobs import JOB_SPECS
+from d2po_store import ledger, models, projects
 from d2po_store.benchmarks import get_answers
+from d2po_store.database import settings_of
+from d2po_store.datasets import check_of
+from d2po_store.idempotency import Retry
+from d2po_store.placement import Request, gpus_wanted
+from d2po_store.seats import live_workers
 from d2po_store.settings import Settings
 from d2po_store.store import Store
 from d2po_store.tables import JobRow
 from d2po_store.templates import get_template
-from d2po_store.views import Kind, Status
+from d2po_store.views.jobs import Kind, Queue, Status
+from d2po_store.views.workers import Worker
 
-_SPECS: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)
+AnyJob = TypeVar("AnyJob", bound=ModelJob)
+_PREVIEW_SECONDS = 600
 
 
 def read_job(store: Store, job_id: str) -> JobRow:
@@ -27,46 +36,82 @@ def read_job(store: Store, job_id: str) -> JobRow:
         return ledger.get_job(session, job_id)
 
 
-def submit(store: Store, spec: JobSpec, idempotency_key: str | None) -> JobRow:
-    with store.transition() as session:
-        if idempotency_key and (job := session.scalar(select(JobRow).where(JobRow.idempotency_key == idempotency_key))):
-            if _SPECS.validate_python(job.spec) != spec:  # a spec stored by an earlier version lacks later defaults
-                raise ConflictError("That key was used for another spec.", field="Idempotency-Key")
-            return job
-        needs = _needs(session, spec, store.settings)
-        return ledger.submit(session, spec.model_dump(mode="json"), needs=needs, idempotency_key=idempotency_key)
+def submit(session: Session, spec: ModelJob, retry: Retry) -> JobRow:
+    # Parsed, since a spec that an earlier version stored lacks later defaults.
+    if job := retry.earlier(session, lambda earlier: JOB_SPECS.validate_python(earlier) == spec):
+        return job
+    projects.admit(session)
+    fixed = _without_aliases(session, spec)
+    stored, needs = fixed.model_dump(mode="json"), _needs(session, fixed)
+    checks = [{"kind": Kind.CHECK_ACCESS.value, "spec": stored}] * _has_much_to_lose(session, fixed)
+    job = ledger.submit(session, stored, needs=needs, first=checks)
+    retry.remember(job, spec.model_dump(mode="json"))
+    return job
 
 
 def submit_preview(store: Store, spec: TrainSpec, options: dict[str, int]) -> JobRow:
-    stored = {"kind": Kind.PREVIEW.value, "spec": spec.model_dump(mode="json"), "options": options}
     with store.transition() as session:
-        return ledger.submit(session, stored, needs=_needs(session, spec, store.settings))
+        projects.admit(session)
+        spec = _without_aliases(session, spec)
+        stored = {"kind": Kind.PREVIEW.value, "spec": spec.model_dump(mode="json"), "options": options}
+        return ledger.submit(session, stored | {"time_limit_seconds": _PREVIEW_SECONDS}, needs=_needs(session, spec))
 
 
-def _needs(session: Session, spec: ModelJob, settings: Settings) -> list[JobRow]:
+def _without_aliases(session: Session, spec: AnyJob) -> AnyJob:
+    """An alias means what it does now, wherever it moves later."""
+    meanings = {}
+    for kind, field, name in spec.names():
+        with _blaming(field):
+            if kind == "model" and (meaning := models.without_alias(session, name)) != name:
+                meanings[field] = meaning
+    return spec.renamed(meanings) if meanings else spec
+
+
+def _has_much_to_lose(session: Session, spec: ModelJob) -> bool:
+    """Whether a model or file that cannot be fetched would be found only with GPUs reserved, or after training."""
+    fetches = any(kind == "model" and names.is_on_hub(name) for kind, _, name in spec.names())
+    if not fetches and not any(map(assets_of, spec.evaluations_by_path().values())):
+        return False
+    workers = [Worker.model_validate(row) for row in session.scalars(live_workers(session))]
+    takes_gpus = gpus_wanted(Request("", Queue.MAIN, spec.resources), workers) or not workers
+    return bool(takes_gpus or getattr(spec, "evaluations", None))
+
+
+def _needs(session: Session, spec: ModelJob) -> list[JobRow]:
     """Check every name in the spec, and return the jobs whose outputs it takes."""
     needs = []
     for kind, field, name in spec.names():
-        try:
-            needs.append(_check_name(session, settings, kind, field, name))
-        except NotFoundError as error:
-            raise InvalidSpecError(str(error), field=field) from None
+        with _blaming(field):
+            needs.append(_check_name(session, kind, field, name))
     for path, evaluation in spec.evaluations_by_path().items():
         if getattr(evaluation, "max_cost", None):
-            _check_budget(spec, settings, path)
+            _check_budget(spec, settings_of(session), path)
+    if isinstance(spec, EvaluateSpec | AnalyzeSpec) and spec.model and names.job_id(spec.model):
+        _check_lack_of_origin(session, spec)
     return [job for job in needs if job]
 
 
-def _check_name(session: Session, settings: Settings, kind: str, field: str, name: str) -> JobRow | None:
+@contextmanager
+def _blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except NotFoundError as error:
+        raise InvalidSpecError(str(error), field=field) from None
+
+
+def _check_name(session: Session, kind: str, field: str, name: str) -> JobRow | None:
     match kind:
         case "dataset":
             return check_of(session, name, field)
-        case "model" if job_id := names.job_id(name):
-            return _model_job(session, job_id, names.checkpoint_step(name))
+        case "model" if names.job_id(name):
+            job = models.model_job(session, name)
+            return None if names.checkpoint_step(name) or job.has_model else job
         case "model" if names.is_folder(name):
-            names.check_under_roots(PurePath(name), settings.model_roots, field)
-        case "judges" | "scorers":
-            settings.server(kind, name, field)
+            names.check_under_roots(PurePath(name), settings_of(session).model_roots, field)
+        case ServerKind():
+            settings_of(session).server(kind, name, field)
+        case "bucket":
+            projects.bucket_url(session, name, field)
         case "template":
             get_template(session, name)
         case "answers":
@@ -80,20 +125,14 @@ def _check_name(session: Session, settings: Settings, kind: str, field: str, nam
     return None
 
 
-def _model_job(session: Session, job_id: str, step: int | None) -> JobRow | None:
-    job = session.get(JobRow, job_id)
-    if job is None or job.kind != Kind.TRAIN:
-        raise NotFoundError(f"There is no training job {job_id}.")
-    if step:
-        get_checkpoint(session, job_id, step)
-    elif job.status.has_ended and not job.has_model:
-        raise NotFoundError(f"Job {job_id} ended as {job.status}, without a model.")
-    return None if step or job.has_model else job
+def _check_lack_of_origin(session: Session, spec: EvaluateSpec | AnalyzeSpec) -> None:
+    if models.model_job(session, str(spec.model)).kind == Kind.IMPORT_MODEL and (fields := spec.inherited_fields()):
+        raise InvalidSpecError("Is required, since the model was imported and not trained here.", field=fields[0])
 
 
 def _check_budget(spec: ModelJob, settings: Settings, path: str) -> None:
     """A budget that cannot be counted would never stop anything. `path` is that of its evaluation."""
     for kind, field, name in spec.names():
-        is_called = kind in ("judges", "scorers") and (field == "server" or field.startswith(f"{path}."))
-        if is_called and not settings.server(kind, name, field).has_prices:
+        is_called = field == "server" or field.startswith(f"{path}.")
+        if is_called and isinstance(kind, ServerKind) and not settings.server(kind, name, field).has_prices:
             raise InvalidSpecError(f"Server {name} is registered without prices.", field=f"{path}.max_cost")

@@ -6,11 +6,13 @@ from fastapi import APIRouter
 from jinja2 import Environment, TemplateSyntaxError
 from sqlalchemy import select
 
-from api.paging import PagingParameter, StoreParameter
+from api.paging import PagingParameter
+from api.parameters import StoreParameter
 from d2po_core.errors import InvalidSpecError
 from d2po_store import templates
 from d2po_store.tables import ChatTemplateRow
-from d2po_store.views import ChatTemplate, Page
+from d2po_store.views.base import Page
+from d2po_store.views.datasets import ChatTemplate
 
 router = APIRouter(prefix="/chat-templates", tags=["chat templates"])
 _TRANSFORMERS_TAG = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")

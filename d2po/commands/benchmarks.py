@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from d2po.commands.shared import AsJson, ExistingFile, connected, json_list
+from d2po.commands.shared import AsJson, ExistingFile, connected, json_list, show_one, show_table
 from d2po.failures import CommandError
 
 if TYPE_CHECKING:
@@ -95,10 +95,12 @@ def benchmark_files(
 
 
 @app.command(name="answers")
-def upload_answers(file: ExistingFile, as_json: AsJson = False) -> None:
-    """Upload a model's answers, to evaluate them or to compare with them. Prints their id."""
-    from d2po import display
-
+def answer_sets(
+    file: Annotated[Path | None, typer.Argument(exists=True, dir_okay=False)] = None, as_json: AsJson = False
+) -> None:
+    """Upload a model's answers, to evaluate or to compare with, and print their id. With no FILE, list them."""
     with connected() as client:
-        answers = client.upload_answers(file)
-    display.show(answers.model_dump_json() if as_json else answers.id)
+        if file:
+            show_one(answers := client.upload_answers(file), answers.id, as_json)
+        else:
+            show_table(client.answers(), "id count created_at name", as_json)

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from d2po.commands.shared import AsJson, ExistingFile, connected, json_list
+from api.parameters import IdempotencyKey
+from d2po.commands.shared import AsJson, ExistingFile, Limit, as_mapping, connected, show_table
 from d2po.failures import CommandError, ExitCode
 
 if TYPE_CHECKING:
-    from d2po_store.views import Dataset
+    from d2po_store.views.datasets import Dataset
 
 app = typer.Typer()
 Wait = Annotated[bool, typer.Option(help="Wait until every row is checked.")]
@@ -27,16 +28,13 @@ def upload(
     prompts_only: PromptsOnly = False,
     skip_malformed: SkipMalformed = False,
     wait: Wait = True,
+    idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Upload a dataset: JSON Lines, JSON, Parquet or CSV, gzipped or not."""
+    reading = _reading(fields, prompts_only, skip_malformed)
     with connected() as client:
-        _report(
-            client.upload(
-                file, fields=_mapping(fields), prompts_only=prompts_only, skip_malformed=skip_malformed, wait=wait
-            ),
-            as_json,
-        )
+        _report(client.upload(file, **reading, wait=wait, idempotency_key=idempotency_key), as_json)
 
 
 @app.command(name="import")
@@ -50,14 +48,15 @@ def import_dataset(
     prompts_only: PromptsOnly = False,
     skip_malformed: SkipMalformed = False,
     wait: Wait = True,
+    idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Import a dataset from the Hugging Face hub or from a bucket."""
     hub = {"name": name, "split": split, "config": config, "revision": revision}
     source: dict[str, Any] = {"bucket": {"name": bucket, "key": name}} if bucket else {"hub": hub}
     with connected() as client:
-        reading = {"fields": _mapping(fields), "prompts_only": prompts_only, "skip_malformed": skip_malformed}
-        _report(client.import_dataset(source | reading, wait=wait), as_json)
+        source |= _reading(fields, prompts_only, skip_malformed)
+        _report(client.import_dataset(source, wait=wait, idempotency_key=idempotency_key), as_json)
 
 
 @app.command()
@@ -66,22 +65,37 @@ def mix(
     rows: Annotated[int | None, typer.Option(help="Default: as many as the weights allow.")] = None,
     seed: int = 0,
     wait: Wait = True,
+    idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Mix a new dataset from others, without duplicates."""
     weighted = [{"dataset": name, "weight": weight or None} for name, _, weight in (p.partition("=") for p in parts)]
     with connected() as client:
-        _report(client.import_dataset({"mix": weighted, "rows": rows, "seed": seed}, wait=wait), as_json)
+        _report(
+            client.import_dataset(
+                {"mix": weighted, "rows": rows, "seed": seed}, wait=wait, idempotency_key=idempotency_key
+            ),
+            as_json,
+        )
 
 
 @app.command()
-def datasets(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: AsJson = False) -> None:
-    """List datasets, the newest first."""
-    from d2po import display
-
+def datasets(
+    dataset: Annotated[str | None, typer.Argument()] = None, limit: Limit = 20, as_json: AsJson = False
+) -> None:
+    """List datasets, the newest first, or describe one."""
     with connected() as client:
-        found = list(islice(client.datasets(), limit))
-    display.show(json_list(found) if as_json else display.describe_datasets(found))
+        if dataset:
+            _report(client.dataset(dataset), as_json)
+        else:
+            show_table(client.datasets(), "id status rows layout name", as_json, limit)
+
+
+@app.command()
+def templates(as_json: AsJson = False) -> None:
+    """List the registered chat templates."""
+    with connected() as client:
+        show_table(client.templates(), "name", as_json)
 
 
 @app.command()
@@ -105,10 +119,9 @@ def template(name: str, file: ExistingFile) -> None:
         print(client.register_template(name, text).name)
 
 
-def _mapping(fields: list[str] | None) -> dict[str, str]:
-    if bad := [field for field in fields or [] if "=" not in field]:
-        raise CommandError(f"--field {bad[0]} should be OURS=YOURS, as in prompt=query.")
-    return {ours: yours for ours, _, yours in (field.partition("=") for field in fields or [])}
+def _reading(fields: list[str] | None, prompts_only: bool, skip_malformed: bool) -> dict[str, Any]:
+    mapping = as_mapping(fields, "--field", "prompt=query")
+    return {"fields": mapping, "prompts_only": prompts_only, "skip_malformed": skip_malformed}
 
 
 def _report(dataset: "Dataset", as_json: bool) -> None:

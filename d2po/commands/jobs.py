@@ -1,18 +1,23 @@
 """Commands on jobs."""
 
-import json
 import sys
+from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from d2po.commands.shared import AsJson, ExistingFile, JobId, connected, json_list
-from d2po.failures import CommandError, ExitCode
+from api.parameters import IdempotencyKey
+from d2po.commands.shared import AsJson, ExistingFile, JobId, Limit, as_mapping, connected, json_list, show_one
+from d2po.failures import ExitCode
+
+if TYPE_CHECKING:
+    from d2po_store.views.jobs import Job
 
 app = typer.Typer()
 DatasetId = Annotated[str | None, typer.Option(help="A dataset id, in place of the file's.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE")]
+_labels = partial(as_mapping, option="--label", example="team=search")
 
 
 @app.command()
@@ -41,14 +46,18 @@ def submit(
     file: ExistingFile,
     dataset: DatasetId = None,
     follow: Annotated[bool, typer.Option("--watch", help="Watch the job until it ends.")] = False,
-    idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same job again.")] = None,
+    idempotency_key: IdempotencyKey = None,
+    labels: Labels = None,
     as_json: AsJson = False,
 ) -> None:
     """Submit a job from a spec in JSON or YAML."""
     from d2po.spec_files import read_spec
 
+    spec = read_spec(file, dataset)
+    if labels and isinstance(own := spec.get("labels") or {}, dict):
+        spec["labels"] = own | _labels(labels)
     with connected() as client:
-        job = client.submit(read_spec(file, dataset), idempotency_key=idempotency_key)
+        job = client.submit(spec, idempotency_key=idempotency_key)
     if follow:
         print(job.id, file=sys.stderr)
         watch(job.id, as_json)
@@ -58,14 +67,31 @@ def submit(
 
 @app.command(name="list")
 def list_jobs(
-    status: str | None = None, limit: Annotated[int, typer.Option(min=1)] = 20, as_json: AsJson = False
+    status: list[str] | None = None,
+    kind: str | None = None,
+    parent: Annotated[str | None, typer.Option(help="List this job's children.")] = None,
+    labels: Labels = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
 ) -> None:
     """List jobs, the newest first."""
     from d2po import display
 
     with connected() as client:
-        jobs = list(islice(client.jobs(status=status, page_size=min(limit, 1000)), limit))
+        found = client.jobs(
+            status=status or (), kind=kind, parent=parent, labels=_labels(labels), page_size=min(limit, 1000)
+        )
+        jobs = list(islice(found, limit))
     display.show(json_list(jobs) if as_json else display.describe_jobs(jobs))
+
+
+@app.command()
+def status(job_id: JobId, as_json: AsJson = False) -> None:
+    """Show a job as it is now."""
+    from d2po import display
+
+    with connected() as client:
+        show_one(job := client.job(job_id), display.describe_job(job), as_json)
 
 
 @app.command()
@@ -83,48 +109,41 @@ def watch(job_id: JobId, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def logs(job_id: JobId, as_json: AsJson = False) -> None:
-    """Print what a job's processes wrote."""
-    from d2po import display
-
-    with connected() as client:
-        lines = list(client.logs(job_id))
-    display.show(json_list(lines) if as_json else "\n".join(each.line for each in lines))
-
-
-@app.command()
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     """Cancel a job."""
     with connected() as client:
-        job = client.cancel(job_id)
-    print(job.model_dump_json() if as_json else f"{job.id} is {job.status}.")
+        _report(client.cancel(job_id), as_json)
+
+
+@app.command()
+def pause(job_id: JobId, as_json: AsJson = False) -> None:
+    """Have a job store a checkpoint and give up its devices."""
+    with connected() as client:
+        _report(client.pause(job_id), as_json)
 
 
 @app.command()
 def resume(job_id: JobId, as_json: AsJson = False) -> None:
-    """Try a failed job again, from its last checkpoint and with the verdicts that it has paid for."""
+    """Go on with a paused or failed job, from where it was."""
     with connected() as client:
-        job = client.resume(job_id)
-    print(job.model_dump_json() if as_json else f"{job.id} is {job.status}.")
+        _report(client.resume(job_id), as_json)
 
 
 @app.command()
-def download(
-    job_id: JobId,
-    folder: Annotated[Path | None, typer.Argument(help="New or empty. Default: the job's id.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Download a job's model."""
+def amend(job_id: JobId, labels: Labels = None, priority: int | None = None, as_json: AsJson = False) -> None:
+    """Change a job's priority, or add labels. An empty value removes one."""
     with connected() as client:
-        path = client.download(job_id, folder or Path(job_id))
-    print(json.dumps({"id": job_id, "path": str(path)}) if as_json else path)
+        merged = {name: value for name, value in (client.job(job_id).labels | _labels(labels)).items() if value}
+        _report(client.amend(job_id, labels=merged if labels else None, priority=priority), as_json)
 
 
 @app.command()
-def files(job_id: JobId, folder: Annotated[Path | None, typer.Argument(help="Default: the job's id.")] = None) -> None:
-    """Save a job's files: an analysis's pictures, or an evaluation's answers and verdicts."""
+def delete(name: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Delete an ended job with its model, a dataset, or uploaded answers."""
     with connected() as client:
-        paths = client.save_files(job_id, folder or job_id)
-    if not paths:
-        raise CommandError(f"{job_id} has no files. A model comes with `d2po download`.")
-    print(*paths, sep="\n")
+        {"ds": client.delete_dataset, "ans": client.delete_answers}.get(name.partition("_")[0], client.delete)(name)
+    print(f"Deleted {name}.")
+
+
+def _report(job: "Job", as_json: bool) -> None:
+    show_one(job, f"{job.id} is {'pausing' if job.halting_for == 'pause' else job.status}.", as_json)

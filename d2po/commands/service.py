@@ -54,11 +54,18 @@ def api(host: str = "127.0.0.1", port: Port = 8000) -> None:
 @app.command()
 def worker(
     check: Annotated[bool, typer.Option("--check", help="Only tell whether a worker on this host is alive.")] = False,
+    once: Annotated[
+        bool, typer.Option("--once", help="Run one job, and light tasks meanwhile, and then exit.")
+    ] = False,
+    wait: Annotated[float, typer.Option(min=0, help="With --once: the idle seconds to wait for that job.")] = 10,
 ) -> None:
     """Run jobs from the database, broker and object store that D2PO_* names."""
     from d2po.services import check_worker, run_worker
 
-    (check_worker if check else run_worker)()
+    if check:
+        check_worker()
+    else:
+        run_worker(wait if once else None)
 
 
 @app.command()

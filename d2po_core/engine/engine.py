@@ -87,6 +87,7 @@ class Engine:
             indices = own[turn] if turn < len(own) else []
             batch = [examples[index] for index in indices] or [_FILLER]
             flat = self.scorer(batch).cpu()
+            self._reporter.pulse()
             pieces = iter(flat.split([length for example in batch for length in example.lengths]))
             yield flat, {index: [next(pieces) for _ in examples[index].responses] for index in indices}
 

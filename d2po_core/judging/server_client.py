@@ -1,5 +1,6 @@
 """Calls a registered server, within its operator's limit, until each request has a reply or has had its tries."""
 
+import json
 import random
 import time
 from collections import Counter
@@ -14,7 +15,7 @@ import httpx
 
 from d2po_core.data.messages import message_text
 from d2po_core.judging.replies import Replies, Reply
-from d2po_core.judging.servers import Server
+from d2po_core.judging.servers import SHORTEST_SECRET, Server
 
 Call = Callable[[dict[str, Any]], Any]
 """Posts a body, and returns the server's JSON."""
@@ -127,9 +128,11 @@ class ServerClient:
             except httpx.RequestError as error:
                 failure = f"Server {self.name} does not answer ({type(error).__name__})."
             else:
-                if response.is_success:
-                    return self._counted(response.json(), usage)
                 text = response.text.replace(self._key, "***") if self._key else response.text
+                if response.is_success:
+                    return self._counted(
+                        json.loads(text if len(self._key or "") >= SHORTEST_SECRET else response.text), usage
+                    )
                 failure = f"Server {self.name} answered {response.status_code}: {text:.300}"
                 if not (response.is_server_error or response.status_code in _PASSING):
                     raise Failed(failure, is_fatal=response.status_code not in _ABOUT_THE_REQUEST)

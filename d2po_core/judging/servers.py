@@ -1,10 +1,20 @@
 """The servers that an operator registers."""
 
+from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr
 
 GITHUB = "https://raw.githubusercontent.com"
+SHORTEST_SECRET = 8
+"""Hiding a shorter one would garble ordinary words, and show by the gaps what it is."""
+
+
+class ServerKind(StrEnum):
+    """By the setting that registers it."""
+
+    JUDGE = "judges"
+    SCORER = "scorers"
 
 
 class Server(BaseModel):

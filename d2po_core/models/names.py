@@ -1,4 +1,4 @@
-"""The three ways to name a model: on the hub, as an earlier job's model or checkpoint, or as a folder."""
+"""The ways to name a model: on the hub, as a job's model or checkpoint, by an alias of those, or as a folder."""
 
 import re
 from collections.abc import Iterable
@@ -7,13 +7,24 @@ from pathlib import PurePath
 from d2po_core.errors import InvalidSpecError
 
 JOB_PREFIX = "job:"
+ALIAS_PREFIX = "alias:"
 HUB_PART = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _HUB_NAME = re.compile(rf"({HUB_PART}/)?{HUB_PART}(@{HUB_PART}(/{HUB_PART})*)?")
-_JOB_NAME = re.compile(rf"{JOB_PREFIX}[A-Za-z0-9_]{{1,64}}(@[1-9][0-9]{{0,8}})?")
+_STORED_NAME = re.compile(
+    rf"{JOB_PREFIX}[A-Za-z0-9_]{{1,64}}(@[1-9][0-9]{{0,8}})?|{ALIAS_PREFIX}[A-Za-z0-9_.-]{{1,64}}"
+)
 
 
 def is_folder(name: str) -> bool:
     return name.startswith("/")
+
+
+def is_stored(name: str) -> bool:
+    return bool(_STORED_NAME.fullmatch(name))
+
+
+def is_on_hub(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name)) and ".." not in name
 
 
 def job_id(name: str) -> str | None:
@@ -26,9 +37,9 @@ def checkpoint_step(name: str) -> int | None:
 
 def check_model_name(name: str) -> str:
     folder = is_folder(name) and name.isprintable() and ".." not in PurePath(name).parts
-    if not (folder or _JOB_NAME.fullmatch(name) or (_HUB_NAME.fullmatch(name) and ".." not in name)):
+    if not (folder or is_stored(name) or is_on_hub(name)):
         raise ValueError(
-            "should be a hub name such as 'org/model[@revision]', 'job:ID', 'job:ID@STEP', or an absolute path"
+            "should be a hub name such as 'org/model[@revision]', 'job:ID[@STEP]', 'alias:NAME', or an absolute path"
         )
     return name
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,14 +12,15 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from d2po_core.errors import ModelChangedError, ModelNotFoundError, UnsupportedModelError
-from d2po_core.models.names import JOB_PREFIX, check_model_name, check_under_roots, is_folder, job_id
+from d2po_core.models.names import JOB_PREFIX, check_model_name, check_under_roots, is_folder, is_stored, job_id
 
 ADAPTER_CONFIG = "adapter_config.json"
 HUB_ERRORS = (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled)
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
-_HUB_FILES = [*_SMALL_FILES, "*.safetensors"]
+MODEL_FILES = [*_SMALL_FILES, "*.safetensors"]
 _HUB_EXTRAS = ["*/*", "consolidated*"]
 _MAX_ADAPTER_DEPTH = 8
+_FILE_KEY = re.compile(r"_files?$|^(weight_map|transformers_weights|vocab|merges)$")
 
 
 @dataclass(frozen=True)
@@ -66,17 +69,18 @@ class ModelFinder:
     def find(self, name: str, field: str = "model", depth: int = 0) -> ModelSource:
         if job_id(name):
             source = ModelSource(name, self.fetch_job_model(name), name.removeprefix(JOB_PREFIX), field)
+        elif is_stored(name):
+            raise UnsupportedModelError(f"An adapter's base cannot be {name}, which may move.", field=field)
         elif is_folder(name):
             source = self._from_folder(name, field)
         else:
             source = self._from_hub(name, field)
-        if self.weights and not any(source.folder.glob("*.safetensors")):
-            raise UnsupportedModelError(f"{name} has no safetensors weights. Convert it to safetensors.", field=field)
+        check_files(source, weights=self.weights)
         if not (source.folder / ADAPTER_CONFIG).exists():
             return source
         if depth == _MAX_ADAPTER_DEPTH:
             raise UnsupportedModelError(f"{name} is an adapter whose chain of bases does not end.", field=field)
-        return replace(source, base=self.find(_base_name(source), field, depth + 1))
+        return replace(source, base=self.find(base_name(source), field, depth + 1))
 
     def _from_folder(self, name: str, field: str) -> ModelSource:
         folder = Path(name).resolve()
@@ -99,7 +103,7 @@ class ModelFinder:
             snapshot = snapshot_download(
                 repository,
                 revision=self.pinned(name) or revision or None,
-                allow_patterns=_HUB_FILES if self.weights else _SMALL_FILES,
+                allow_patterns=MODEL_FILES if self.weights else _SMALL_FILES,
                 ignore_patterns=_HUB_EXTRAS,
             )
         except HUB_ERRORS as error:
@@ -116,6 +120,36 @@ class ModelFinder:
         return ModelSource(repository, folder, folder.name, field)
 
 
+def check_files(source: ModelSource, *, weights: bool) -> None:
+    """transformers follows the paths in a model's own files, wherever they lead."""
+    folder = source.folder
+    if weights and not any(folder.glob("*.safetensors")):
+        raise UnsupportedModelError(
+            f"{source.name} has no safetensors weights. Convert it to safetensors.", field=source.field
+        )
+    for path in [*folder.glob("*config*.json"), *folder.glob("*.index.json"), *folder.glob("special_tokens_map.json")]:
+        try:
+            named = set(_file_names(json.loads(path.read_bytes())))
+        except (ValueError, RecursionError):
+            raise UnsupportedModelError(f"The {path.name} of {source.name} is not JSON.", field=source.field) from None
+        # Many tokenizers name the file that they were first saved from, which is ignored if it is not there.
+        if any(("/" in name and os.path.exists(folder / name)) for name in named):  # noqa: PTH110
+            raise UnsupportedModelError(
+                f"The {path.name} of {source.name} names a file outside it.", field=source.field
+            )
+
+
+def _file_names(value: object, is_file: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _file_names(inner, is_file or bool(_FILE_KEY.search(key)))
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _file_names(inner, is_file)
+    elif is_file and isinstance(value, str):
+        yield value
+
+
 def is_refusal(error: BaseException) -> bool:
     """Whether the hub said no, as opposed to not answering."""
     if isinstance(error, LocalEntryNotFoundError):
@@ -125,7 +159,7 @@ def is_refusal(error: BaseException) -> bool:
     return isinstance(error, HFValidationError | OfflineModeIsEnabled)
 
 
-def _base_name(adapter: ModelSource) -> str:
+def base_name(adapter: ModelSource) -> str:
     try:
         config = json.loads((adapter.folder / ADAPTER_CONFIG).read_bytes())
         if config["peft_type"] != "LORA":
@@ -141,7 +175,7 @@ def _base_name(adapter: ModelSource) -> str:
 
 def _hash_folder(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted({path for pattern in _HUB_FILES for path in folder.glob(pattern)}):
+    for path in sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern)}):
         with path.open("rb") as file:
             digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

@@ -18,6 +18,7 @@ from d2po_core.errors import InvalidFileError, MissingAssetError
 from d2po_core.judging.servers import GITHUB
 from d2po_core.scoring.alpaca_eval import Controls
 from d2po_core.scoring.files import question_id, read_answers, read_each
+from d2po_core.specs.evaluation import AlpacaEval, ArenaHard, Evaluation, MtBench
 
 LICENCES = {
     "alpaca_eval": "The data is CC BY-NC 4.0: for non-commercial use only. The prompts are Apache-2.0.",
@@ -174,6 +175,15 @@ ASSETS = (
     *(ARENA_QUESTIONS, ARENA_BASELINE, ARENA_PROMPT, ARENA_TOKENS),
     *(MT_QUESTIONS, MT_PROMPTS, *MT_REFERENCES.values()),
 )
+
+
+def assets_of(evaluation: Evaluation) -> tuple[Asset, ...]:
+    """Those that it cannot do without."""
+    if isinstance(evaluation, AlpacaEval):
+        return ALPACA_BASELINE, ALPACA_GAMED, ALPACA_PROMPTS[evaluation.annotator]
+    if isinstance(evaluation, MtBench):
+        return MT_QUESTIONS, MT_PROMPTS, MT_REFERENCES[evaluation.references]
+    return (ARENA_QUESTIONS, ARENA_BASELINE, ARENA_PROMPT) if isinstance(evaluation, ArenaHard) else ()
 
 
 def fingerprint(content: Any) -> str:

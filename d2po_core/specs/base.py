@@ -19,6 +19,10 @@ from d2po_core.models.names import check_model_name
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
 ModelName = Annotated[str, Field(max_length=1024), AfterValidator(check_model_name)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+ShortText = Annotated[str, Field(max_length=255, pattern=r"^[^\x00]*$")]
+LabelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]*$", max_length=128)]
+Labels = Annotated[dict[LabelName, ShortText], Field(max_length=64)]
+Priority = Annotated[int, Field(ge=-1000, le=1000)]
 MAX_COUNT = 10**9
 
 
@@ -50,3 +54,14 @@ def chosen_by(field: str, *names: str) -> Discriminator:
 
     message = f"Should be an object whose {field} is one of {', '.join(names)}"
     return Discriminator(name_of, custom_error_type=f"unknown_{field}", custom_error_message=message)
+
+
+def set_field(fields: dict[str, Any], path: str, value: Any) -> None:
+    """`path` is dotted, with numbers for the items of lists. Objects that are unset on the way are made."""
+    inner: Any = fields
+    *parents, last = path.split(".")
+    for part in parents:
+        if isinstance(inner, dict) and inner.get(part) is None:
+            inner[part] = {}
+        inner = inner[int(part) if isinstance(inner, list) else part]
+    inner[int(last) if isinstance(inner, list) else last] = value

@@ -1,27 +1,30 @@
 """The kinds of job that a user submits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, Tag, model_validator
+from pydantic import Field, Tag, TypeAdapter, model_validator
 
-from d2po_core.models.names import job_id
-from d2po_core.specs.base import Identifier, ModelName, Seed, Spec, chosen_by, conflict
+from d2po_core.judging.servers import ServerKind
+from d2po_core.models.names import is_stored
+from d2po_core.specs.base import Identifier, Labels, ModelName, Priority, Seed, Spec, chosen_by, conflict, set_field
+from d2po_core.specs.datasets import Key
 from d2po_core.specs.evaluation import Capabilities, Custom, Evaluation, check_one_of
 from d2po_core.specs.objectives import D2PO, OBJECTIVE_NAMES, Objective, uses_reference
 from d2po_core.specs.training import Resources, Training
 
 TextFormat = Literal["auto", "chat", "raw"]
-_MODEL = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, or a folder under an allowed root."
+_MODEL = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, `alias:NAME`, or a folder under an allowed root."
 _KINDS_OF_NAME = {
     **dict.fromkeys(("model", "reference_model", "reward_model", "base_model"), "model"),
     **dict.fromkeys(("dataset", "validation_dataset", "prompts"), "dataset"),
     **{
-        "server": "judges",
-        "scorer": "scorers",
+        "server": ServerKind.JUDGE,
+        "scorer": ServerKind.SCORER,
         "style_pool": "evaluation",
         "answers": "answers",
         "chat_template": "template",
+        "bucket": "bucket",
     },
 }
 
@@ -34,10 +37,22 @@ class ModelJob(Spec):
         "auto", description="Whether rows of three plain strings are chat turns or raw text. `auto` looks at the rows."
     )
     resources: Resources = Field(Resources(), description="Where the job may run.")
+    priority: Priority = Field(0, description="Higher starts sooner. It never stops a job that runs.")
+    labels: Labels = Field({}, description="Your own names and values, to find the job by.")
+    time_limit_seconds: float | None = Field(
+        None, gt=0, description="Of running, over all attempts. Then the job checkpoints and fails, and can be resumed."
+    )
 
     def names(self) -> Iterator[tuple[str, str, str]]:
         """Everything outside itself that the spec names: its kind, the field that names it, and the name."""
         return _names(self, "")
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """With other names in some of the fields that `names()` gives."""
+        fields = self.model_dump(mode="json")
+        for path, name in names.items():
+            set_field(fields, path, name)
+        return self.model_validate(fields)
 
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {}
@@ -58,6 +73,13 @@ def _names(value: Any, path: str, kind: str | None = None) -> Iterator[tuple[str
         yield kind, path[1:], value
 
 
+class Export(Spec):
+    """A copy of the finished model, in the folder `PREFIX/JOB_ID`."""
+
+    bucket: Identifier = Field(description="One of the operator's `D2PO_BUCKETS`.")
+    prefix: Key = Field("models", description="A folder in it.")
+
+
 class TrainSpec(ModelJob):
     """A training job."""
 
@@ -69,6 +91,7 @@ class TrainSpec(ModelJob):
     objective: Objective = Field(D2PO(), description=f"What is optimised, by `name`: {', '.join(OBJECTIVE_NAMES)}.")
     training: Training = Field(Training(), description="How the weights are updated.")
     evaluations: list[Evaluation] = Field([], max_length=16, description="Run after training, each as its own job.")
+    export: Export | None = Field(None, description="Where to copy the model once the job has succeeded.")
 
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {f"evaluations.{number}": evaluation for number, evaluation in enumerate(self.evaluations)}
@@ -105,11 +128,14 @@ class AnalyzeSpec(ModelJob):
     precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="Of both models' forward passes.")
     seed: Seed = Field(0, description="Decides the sample.")
 
+    def inherited_fields(self) -> list[str]:
+        """Those that are unset, and that only the job which trained the model can fill."""
+        return [field for field in ("reference_model", "dataset") if not getattr(self, field)]
+
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        for field in ("reference_model", "dataset"):
-            if not getattr(self, field) and not job_id(self.model):
-                raise conflict(field, "Is required unless the model is job:ID")
+        if self.inherited_fields() and not is_stored(self.model):
+            raise conflict(self.inherited_fields()[0], "Is required unless the model is job:ID")
         self._check_one_device()
         return self
 
@@ -127,18 +153,20 @@ class EvaluateSpec(ModelJob):
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {"evaluation": self.evaluation}
 
+    def inherited_fields(self) -> list[str]:
+        evaluation = self.evaluation
+        is_gated_change = isinstance(evaluation, Capabilities) and evaluation.gate
+        fields = ("prompts", "baseline") if isinstance(evaluation, Custom) else ("base_model",) * bool(is_gated_change)
+        return [f"evaluation.{field}" for field in fields if not getattr(evaluation, field)]
+
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         check_one_of(self, "model", "server", "answers")
         self._check_one_device()
-        evaluation, is_trained_here = self.evaluation, self.model and job_id(self.model)
-        for field in ("prompts", "baseline") if isinstance(evaluation, Custom) and not is_trained_here else ():
-            if not getattr(evaluation, field):
-                raise conflict(f"evaluation.{field}", "Is required unless the model is job:ID")
-        if isinstance(evaluation, Capabilities) and not self.model:
+        if isinstance(self.evaluation, Capabilities) and not self.model:
             raise conflict("model", "Is required for the capability checks")
-        if isinstance(evaluation, Capabilities) and evaluation.gate and not (evaluation.base_model or is_trained_here):
-            raise conflict("evaluation.base_model", "Is required for a gate, unless the model is job:ID")
+        if self.inherited_fields() and not is_stored(self.model or ""):
+            raise conflict(self.inherited_fields()[0], "Is required unless the model is job:ID")
         return self
 
 
@@ -149,3 +177,4 @@ JobSpec = Annotated[
     | Annotated[AnalyzeSpec, Tag("analyze")],
     chosen_by("kind", *JOB_KINDS),
 ]
+JOB_SPECS: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)

@@ -41,6 +41,8 @@ class Checkpoints:
         if not any(self._ranks.gather(self._ranks.leads_node and self._host.fetch_checkpoint(self._resumed))):
             return None
         state = json.loads((self._resumed / _STATE_FILE).read_bytes())
+        if len(set(self._ranks.gather(state["step"]))) > 1:
+            raise RuntimeError("the nodes fetched different checkpoints, since one found the latest damaged")
         return RunState(state["step"], Plan(**state["plan"]), state["pinned_entries"])
 
     def restore(self, weights: dict[str, Tensor], optimizer: torch.optim.Optimizer, step: int) -> None:
@@ -59,20 +61,29 @@ class Checkpoints:
         """Write to the node's disk, and leave the upload to a thread while training goes on."""
         self.wait()
         folder = self._host.scratch / f"checkpoint-{state.step}"
-        dcp.save(_tensors(weights, optimizer), checkpoint_id=folder, no_dist=self._ranks.count == 1)
-        if self._ranks.is_first:
-            (folder / _STATE_FILE).write_text(json.dumps(asdict(state)), encoding="utf-8")
-        listings = self._ranks.gather([path.name for path in folder.iterdir()])
-        if self._ranks.leads_node:
+        listing: list[str] | None = None
+        try:
+            dcp.save(_tensors(weights, optimizer), checkpoint_id=folder, no_dist=self._ranks.count == 1)
+            if self._ranks.is_first:
+                (folder / _STATE_FILE).write_text(json.dumps(asdict(state)), encoding="utf-8")
+            listing = [path.name for path in folder.iterdir()]
+        except (OSError, dcp.CheckpointException):
+            shutil.rmtree(folder, ignore_errors=True)
+        listings = [each for each in self._ranks.gather(listing) if each is not None]
+        if len(listings) < self._ranks.count:
+            self._warn("the worker could not write it to its scratch folder. Is that disk full?")
+        elif self._ranks.leads_node:
             self._upload = self._uploader.submit(self._store, state.step, folder, sorted(set().union(*listings)))
 
     def wait(self) -> None:
         """Until the last checkpoint is safe. One that could not be stored does not end the run."""
         upload, self._upload = self._upload, None
         if upload and (error := upload.exception()):
-            self._host.event(
-                "warning", f"A checkpoint could not be stored, so the one before it stands: {error!s:.300}"
-            )
+            self._warn(f"{error!s:.300}")
+
+    def _warn(self, reason: str) -> None:
+        message = f"A checkpoint could not be stored, so the one before it stands: {reason}"
+        self._host.event("warning", message, code="checkpoint_not_stored")
 
     def _store(self, step: int, folder: Path, all_files: list[str]) -> None:
         try:

@@ -40,7 +40,7 @@ def deploy(request, tmp_path_factory, model_root, judges, hub):
         if kind == "production":
             common |= request.getfixturevalue("s3") | {
                 "D2PO_DATABASE_URL": request.getfixturevalue("postgres").new_database(),
-                "D2PO_BROKER_URL": stack.enter_context(servers.redis_server()),
+                "D2PO_BROKER_URL": stack.enter_context(servers.redis_server()).url,
                 "D2PO_BUCKETS": json.dumps({"lake": "s3://d2po/lake"}),
                 "D2PO_STORAGE_URL": f"s3://d2po/{uuid.uuid4().hex}",
             }

@@ -4,12 +4,11 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 
 from tests.support.runs import weights
-from tests.support.servers import wait_for
+from tests.support.servers import is_alive, wait_for
 
 LONG = {"max_steps": 150, "batch_size": 4, "learning_rate": 1e-4}
 
@@ -27,11 +26,8 @@ def resumed_after(service, job_id):
 
 
 def assert_gone(processes):
-    def alive(process):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
     assert processes
-    wait_for(lambda: not any(map(alive, processes)), "the job's processes to end", 20, ignoring=[psutil.NoSuchProcess])
+    wait_for(lambda: not any(map(is_alive, processes)), "the job's processes to end", 20)
 
 
 def test_a_job_outlives_a_killed_worker_and_a_stopped_one_with_the_same_result(service, spec_for, tmp_path):

@@ -28,6 +28,10 @@ os._exit(0)
 @pytest.mark.parametrize("broker", ["embedded", "redis"])
 def test_a_wake_up_reaches_the_worker_through_the_broker(tmp_path, broker):
     with ExitStack() as stack:
-        url = stack.enter_context(servers.redis_server()) if broker == "redis" else f"sqla+sqlite:///{tmp_path}/broker"
+        url = (
+            stack.enter_context(servers.redis_server()).url
+            if broker == "redis"
+            else f"sqla+sqlite:///{tmp_path}/broker"
+        )
         urls = {"D2PO_BROKER_URL": url, "D2PO_DATABASE_URL": "sqlite://", "D2PO_STORAGE_URL": tmp_path.as_uri()}
         assert subprocess.run([sys.executable, "-c", LISTEN], env=clean_environment() | urls).returncode == 0

@@ -11,5 +11,5 @@ def store(request, tmp_path):
     url = f"sqlite:///{tmp_path}/d2po.db" if embedded else request.getfixturevalue("postgres").new_database()
     schema.migrate(url)
     store = Store(Settings(database_url=url, broker_url="memory://", storage_url=(tmp_path / "objects").as_uri()))
-    yield store
+    yield store.within("default")
     store.engine.dispose()

@@ -1,5 +1,4 @@
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -7,49 +6,22 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, select
 
 from d2po_core.errors import ConflictError, Interrupted, NeedsSmallerPlan
-from d2po_store import datasets, ledger, schema
+from d2po_core.host import Recorder
+from d2po_store import controls, datasets, ledger, schema
 from d2po_store.attempts import Attempt, Fenced
-from d2po_store.ledger import Outcome
+from d2po_store.outcomes import Outcome
 from d2po_store.replies import StoredReplies
-from d2po_store.seats import Seats, key_of
+from d2po_store.seats import Seats
 from d2po_store.settings import Settings
 from d2po_store.store import Store
-from d2po_store.tables import LogRow, MetricsRow, SeatRow, Table, utc_now
-from d2po_store.views import Gpu, Queue, Worker
+from d2po_store.tables import LogRow, MetricsRow, Table, utc_now
+from tests.support.ledger import CRASHED, FAILED, FINISHED, age, claim, job, submit
 from workers.runner import outcome_of
 
-FINISHED = Outcome(ending="finished", result={"ok": True})
-CRASHED = Outcome(ending="crashed", message="Gone.")
-FAILED = Outcome(ending="failed", error={"code": "x", "message": "Line 3 is bad."})
 
-
-def submit(store, kind="train", needs=(), **resources):
-    with store.transition() as session:
-        needed = [ledger.get_job(session, job_id) for job_id in needs]
-        return ledger.submit(session, {"kind": kind, "dataset": "d", "resources": resources}, needs=needed).id
-
-
-def job(store, job_id):
-    with store.read() as session:
-        return ledger.get_job(session, job_id)
-
-
-def connect(store, name="w", gpus=0):
-    devices = [Gpu(id=f"{name}{number}", name="", memory_gb=80) for number in range(gpus)]
-    Seats(store).announce(Worker(id=name, pool="default", queues=list(Queue), gpus=devices, address="127.0.0.1"))
-
-
-def claim(store, name="w", gpus=0):
-    connect(store, name, gpus)
-    Seats(store).assign(name)
-    return [key_of(seat) for seat in Seats(store).take(name)]
-
-
-def age(store, key, **earlier):
-    with store.write() as session:
-        seat = session.get(SeatRow, key)
-        for column, hours in earlier.items():
-            setattr(seat, column, getattr(seat, column) - timedelta(hours=hours))
+class Stopping(Recorder):
+    def stop_requested(self):
+        return True
 
 
 def test_migrations_build_exactly_the_schema_of_the_tables(store):
@@ -81,7 +53,7 @@ def test_a_database_of_the_first_schema_opens_whole(request, tmp_path, embedded)
 def test_jobs_take_turns_at_a_server_and_share_what_they_bought(store):
     submit(store), submit(store)
     keys = claim(store, gpus=2)
-    first, second = (StoredReplies(Attempt(store, *key[:2]), stop_requested=lambda: True) for key in keys)
+    first, second = (StoredReplies(Attempt(store, *key[:2]), Stopping()) for key in keys)
     with first.turn_at("judge"):
         with pytest.raises(Interrupted), second.turn_at("judge"):
             pass
@@ -99,9 +71,9 @@ def test_a_job_is_resumed_only_once_what_it_needs_is(store):
     dependant = submit(store, needs=[needed])
     Seats(store).release(claim(store)[0], FAILED)
     with pytest.raises(ConflictError, match="which ended as failed"), store.transition() as session:
-        ledger.resume(session, dependant)
+        controls.resume(session, dependant)
     with store.transition() as session:
-        assert [ledger.resume(session, job_id).status for job_id in (needed, dependant)] == ["queued", "waiting"]
+        assert [controls.resume(session, job_id).status for job_id in (needed, dependant)] == ["queued", "waiting"]
     Seats(store).release(claim(store)[0], FINISHED)
     assert (job(store, dependant).status, job(store, dependant).error) == ("queued", None)
 
@@ -131,7 +103,7 @@ def test_an_attempt_whose_lease_ran_out_changes_nothing_afterwards(store):
     age(store, stale, expires_at=1)
     seats.reclaim_expired()
     [fresh] = claim(store)
-    assert (fresh, seats.renew(stale)) == ((job_id, 2, 0), False)
+    assert (fresh, seats.renew(stale)) == ((job_id, 2, 0), None)
     with pytest.raises(Fenced):
         Attempt(store, job_id, 1).add_checkpoint(5, {"prefix": "p", "files": {}}, None)
     seats.release(stale, FAILED)
@@ -144,7 +116,7 @@ def test_a_cancelled_job_stays_cancelled_and_holds_its_device_until_its_process_
     first, second = submit(store), submit(store)
     [key] = claim(store)
     with store.transition() as session:
-        ledger.cancel(session, first)
+        controls.cancel(session, first)
     assert not Seats(store).renew(key)
     assert claim(store) == []
     Seats(store).release(key, Outcome(ending="finished", artifacts={"model": {}}))
@@ -152,7 +124,7 @@ def test_a_cancelled_job_stays_cancelled_and_holds_its_device_until_its_process_
     [key] = claim(store)
     Seats(store).release(key, FINISHED)
     with pytest.raises(ConflictError), store.transition() as session:
-        ledger.cancel(session, second)
+        controls.cancel(session, second)
 
 
 def test_a_job_fails_after_three_crashes_without_a_checkpoint_and_stopping_is_no_crash(store):
@@ -209,7 +181,7 @@ def test_cancelling_a_parent_cancels_its_children(store):
     Seats(store).release(claim(store)[0], Outcome(ending="finished", children=[{"kind": "evaluate"}] * 2))
     claim(store)
     with store.transition() as session:
-        ledger.cancel(session, parent)
+        controls.cancel(session, parent)
         assert [child.status for child in ledger.children_of(session, parent)] == ["cancelled"] * 2
 
 
@@ -220,7 +192,7 @@ def test_nodes_start_together_and_losing_one_ends_the_attempt_for_all(store):
     [lost], [survivor] = claim(store, "b", 2), claim(store, "a", 2)
     age(store, lost, expires_at=1, started_at=3)
     Seats(store).reclaim_expired()
-    assert (job(store, job_id).status, Seats(store).renew(survivor)) == ("queued", False)
+    assert (job(store, job_id).status, Seats(store).renew(survivor)) == ("queued", None)
     age(store, survivor, started_at=2)
     Seats(store).release(survivor, CRASHED)
     assert (job(store, job_id).crashes, job(store, job_id).gpu_hours) == (1, pytest.approx(10, abs=0.05))
@@ -234,7 +206,7 @@ def test_rewinding_forgets_the_steps_after_the_last_checkpoint_and_old_checkpoin
         if step < 4:
             store.objects.put(f"kept/{step}/file", b"x")
             attempt.add_checkpoint(step, {"prefix": f"kept/{step}", "files": {"file": 1}}, keep=2)
-    assert attempt.rewind()["prefix"] == "kept/3"
+    assert attempt.rewind().folder["prefix"] == "kept/3"
     assert sorted(store.objects.sizes("kept")) == ["kept/2/file", "kept/3/file"]
     assert attempt.read(lambda session: sorted(session.scalars(select(MetricsRow.step)))) == [1, 2, 3]
 

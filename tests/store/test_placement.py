@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from d2po_core.specs import Resources
 from d2po_store.placement import Request, place
-from d2po_store.views import Gpu, Queue, Worker
+from d2po_store.views.jobs import Queue
+from d2po_store.views.workers import Gpu, Worker
 from workers.devices import parse_gpus
 
 

@@ -5,11 +5,15 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import psutil
 
 from d2po import Client
+from d2po_store.objects import Objects
+from d2po_store.settings import Settings
+from d2po_store.store import Store
 from tests.support.servers import free_port, wait_for
 
 API_KEY = "a-key-for-tests"
@@ -32,6 +36,7 @@ class Deployment:
         self.client = Client(self.url, API_KEY)
         self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {API_KEY}"}, timeout=120)
         self._processes = []
+        self.log = folder / "log"
         # Users have folders with these names, and start commands beside them.
         for name in ("api", "workers", "migrations"):
             (folder / name).mkdir()
@@ -41,7 +46,7 @@ class Deployment:
         try:
             if not self.embedded:
                 assert self.command("migrate").returncode == 0
-                self._spawn("api", "--port", str(self.port))
+                self.start_api()
             self.worker = self.start_worker()
         except BaseException:
             self.__exit__()
@@ -51,13 +56,17 @@ class Deployment:
     def __exit__(self, *_):
         for process in self._processes:
             self.kill(process)
+        print(self.log.read_text()[-6000:] if self.log.exists() else "")
         self.client.close()
         self.http.close()
+
+    def start_api(self):
+        self.api = self.spawn("api", "--port", str(self.port))
 
     def start_worker(self, **settings):
         """In the embedded deployment, the worker is the whole service."""
         command = ("serve", "--port", str(self.port), "--data-dir", "data") if self.embedded else ("worker",)
-        process = self._spawn(*command, **settings)
+        process = self.spawn(*command, **settings)
         wait_for(lambda: self.http.get("/readyz").is_success, "the API", 40, ignoring=[httpx.TransportError])
         return process
 
@@ -81,6 +90,35 @@ class Deployment:
         process.kill()
         process.wait()
 
-    def _spawn(self, *arguments, **settings):
-        self._processes.append(subprocess.Popen([D2PO, *arguments], env=self.environment | settings, cwd=self.folder))
+    def team(self, name, role="admin", **limits):
+        """A client of another project."""
+        self.client.set_project(name, **limits)
+        key = self.client.create_key(name, role, name)
+        client = Client(self.url, key.key, retry_seconds=0)
+        client.key, client.http = key, client._http
+        return client
+
+    def store(self):
+        """The deployment's own, for what no route shows."""
+        data, given = self.folder / "data", self.environment
+        urls = {
+            "database_url": given.get("D2PO_DATABASE_URL", f"sqlite:///{data}/d2po.db"),
+            "storage_url": given.get("D2PO_STORAGE_URL", (data / "objects").as_uri()),
+        }
+        with self._credentials():
+            return Store(Settings(**urls, broker_url="memory://"))
+
+    def objects(self, url):
+        with self._credentials():
+            return Objects(url)
+
+    def _credentials(self):
+        return patch.dict(
+            os.environ, {name: value for name, value in self.environment.items() if name.startswith("AWS_")}
+        )
+
+    def spawn(self, *arguments, **settings):
+        with self.log.open("ab") as log:
+            process = subprocess.Popen([D2PO, *arguments], env=self.environment | settings, cwd=self.folder, stderr=log)
+        self._processes.append(process)
         return self._processes[-1]

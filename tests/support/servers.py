@@ -1,4 +1,4 @@
-"""Throw-away PostgreSQL, Redis and SeaweedFS processes on loopback."""
+"""Throw-away PostgreSQL, Redis, SeaweedFS and MLflow processes on loopback."""
 
 import os
 import random
@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -19,6 +19,7 @@ import pytest
 import redis
 
 S3_SCRIPT = Path(__file__).parents[2] / "docker" / "seaweedfs.sh"
+_NOT_YET = (psycopg.OperationalError, redis.ConnectionError, httpx.TransportError)
 
 
 def wait_for(condition, what, seconds=120, ignoring=()):
@@ -48,22 +49,39 @@ def _program(name):
     return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"{name} is not installed")
 
 
-@contextmanager
-def _running(command, stop=signal.SIGKILL, **options):
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
+class Server:
+    """A process that can be stopped, frozen and started again."""
+
+    def __init__(self, command, url, is_ready, stop=signal.SIGKILL, **options):
+        self.command, self.url, self._is_ready, self._stop, self._options = command, url, is_ready, stop, options
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen(self.command, **quiet, **self._options)
         try:
-            yield process
-        finally:
-            for member in psutil.Process(process.pid).children(recursive=True) if stop == signal.SIGKILL else []:
+            wait_for(self._is_ready, self.command[0], ignoring=_NOT_YET)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        if self.process.poll() is None:
+            family = psutil.Process(self.process.pid).children(recursive=True) if self._stop == signal.SIGKILL else []
+            self.process.send_signal(self._stop)
+            for member in family:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
-            process.send_signal(stop)
+        self.process.wait()
 
 
-class Postgres:
-    def __init__(self, port):
-        self.url = f"postgresql://postgres@127.0.0.1:{port}"
-
+class Postgres(Server):
     def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
@@ -72,7 +90,7 @@ class Postgres:
 
 
 @contextmanager
-def postgres():
+def postgres(*settings):
     initdb, server = _program("initdb"), _program("postgres")
     user = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
@@ -81,20 +99,36 @@ def postgres():
         setup = [initdb, "-D", folder, "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync"]
         subprocess.run(setup, check=True, capture_output=True, cwd=folder, **user)
         port = free_port()
-        command = [server, "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with _running(command, signal.SIGINT, cwd=folder, **user):
-            instance = Postgres(port)
-            wait_for(instance.new_database, "PostgreSQL", ignoring=[psycopg.OperationalError])
+        command = [server, "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", *settings]
+        url = f"postgresql://postgres@127.0.0.1:{port}"
+
+        def is_ready():
+            with psycopg.connect(f"{url}/postgres"):
+                return True
+
+        with Postgres(command, url, is_ready, signal.SIGINT, cwd=folder, **user) as instance:
             yield instance
 
 
-@contextmanager
 def redis_server():
     port = free_port()
-    with _running([_program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]):
-        url = f"redis://127.0.0.1:{port}"
-        wait_for(redis.from_url(url).ping, "Redis", ignoring=[redis.ConnectionError])
-        yield url
+    command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    return Server(command, url := f"redis://127.0.0.1:{port}", redis.from_url(url).ping)
+
+
+def mlflow_server(database_url, folder):
+    """`mlflow-server` is the command of a whole MLflow, which has an environment of its own."""
+    program, port = Path(_program("mlflow-server")).resolve(), free_port()
+    command = [program, "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    url = f"http://127.0.0.1:{port}"
+    return Server(
+        [*command, "--backend-store-uri", database_url],
+        url,
+        lambda: httpx.get(f"{url}/health").is_success,
+        env=os.environ | quiet,
+        cwd=folder,
+    )
 
 
 @contextmanager
@@ -109,15 +143,16 @@ def seaweedfs():
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
+    addresses = (f"{access['AWS_ENDPOINT_URL']}/healthz", f"http://127.0.0.1:{ports['FILER_PORT']}/buckets/d2po/")
+    with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | access | ports | {"DATA_DIR": folder, "S3_ADDRESS": "127.0.0.1"}
-        stack.enter_context(_running(["sh", S3_SCRIPT], env=environment))
-        for address in (
-            f"{access['AWS_ENDPOINT_URL']}/healthz",
-            f"http://127.0.0.1:{ports['FILER_PORT']}/buckets/d2po/",
+        with Server(
+            ["sh", S3_SCRIPT], None, lambda: all(httpx.get(each).is_success for each in addresses), env=environment
         ):
-            wait_for(
-                lambda address=address: httpx.get(address).is_success, "SeaweedFS", ignoring=[httpx.TransportError]
-            )
-        yield access
+            yield access
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

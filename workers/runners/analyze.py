@@ -3,8 +3,8 @@
 from d2po_core.diagnostics.analysis import analyze
 from d2po_core.diagnostics.figures import draw_figures
 from d2po_core.specs import D2PO, AnalyzeSpec
-from d2po_store.diagnostics import Analysis
-from d2po_store.ledger import Outcome
+from d2po_store.outcomes import Outcome
+from d2po_store.views.diagnostics import Analysis
 from workers.host import JobHost
 from workers.runners.inputs import fetch_inputs, origin_of
 

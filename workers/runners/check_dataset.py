@@ -10,9 +10,8 @@ from d2po_core.data.mix import mix_datasets
 from d2po_core.errors import InvalidDatasetError
 from d2po_core.specs import DatasetSource, Reading
 from d2po_core.specs.datasets import BucketSource, HubSource
-from d2po_store.datasets import upload_key
-from d2po_store.ledger import Outcome
-from d2po_store.objects import Objects
+from d2po_store.layout import upload_key
+from d2po_store.outcomes import Outcome
 from workers.host import JobHost
 
 
@@ -28,6 +27,7 @@ def run(host: JobHost) -> Outcome:
         report = _check_import(*_from_bucket(host, source.bucket), records, source)
     else:
         report = mix_datasets(source, [host.fetch_records(part.dataset) for part in source.mix or []], records)
+    host.check_room(records.stat().st_size)
     key = host.attempt.key("records.jsonl")
     host.objects.put(key, records)
     return Outcome(ending="finished", result=report, artifacts={"records": key})
@@ -57,10 +57,8 @@ def _from_hub(host: JobHost, source: HubSource) -> tuple[list[Path], dict[str, A
 
 
 def _from_bucket(host: JobHost, source: BucketSource) -> tuple[list[Path], dict[str, Any]]:
-    if source.name not in host.settings.buckets:
-        raise InvalidDatasetError(f"The worker's D2PO_BUCKETS has no bucket {source.name}.", field="bucket.name")
-    bucket = Objects(host.settings.buckets[source.name])
-    if (size := bucket.size(source.key)) is None:
-        raise InvalidDatasetError(f"Bucket {source.name} has no readable file {source.key}.", field="bucket.key")
-    _check_size(host, [size], "bucket")
-    return [bucket.download(source.key, host.scratch / "file")], {"bucket": source.model_dump()}
+    with host.bucket(source.name, "bucket.name") as bucket:
+        if (size := bucket.size(source.key)) is None:
+            raise InvalidDatasetError(f"Bucket {source.name} has no readable file {source.key}.", field="bucket.key")
+        _check_size(host, [size], "bucket")
+        return [bucket.download(source.key, host.scratch / "file")], {"bucket": source.model_dump()}

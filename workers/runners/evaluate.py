@@ -15,11 +15,12 @@ from d2po_core.judging.asks import Judge
 from d2po_core.judging.judges import EndpointRewards, RewardJudge, ServerJudge
 from d2po_core.judging.replies import Replies
 from d2po_core.judging.server_client import ServerClient
+from d2po_core.judging.servers import ServerKind
 from d2po_core.scoring.files import read_answers
 from d2po_core.specs import EvaluateSpec
 from d2po_core.specs.evaluation import AlpacaEval, ArenaHard, Baseline, Capabilities, Custom, JudgeChoice, MtBench
 from d2po_store import benchmarks, ledger
-from d2po_store.ledger import Outcome
+from d2po_store.outcomes import Outcome
 from d2po_store.replies import StoredReplies
 from workers.host import JobHost
 from workers.runners.inputs import origin_of
@@ -53,7 +54,7 @@ class _Evaluation:
         self.exports = host.scratch / "files"
         self.exports.mkdir()
         max_cost = getattr(spec.evaluation, "max_cost", None)
-        self.replies = Replies(StoredReplies(host.attempt, host.stop_requested), host, max_cost)
+        self.replies = Replies(StoredReplies(host.attempt, host), host, max_cost)
 
     @cached_property
     def local(self) -> "LocalModels":
@@ -86,21 +87,23 @@ class _Evaluation:
 
     def _remote(self, given: EvaluateSpec | Baseline, prefix: str) -> Writer:
         if given.server:
-            return ServerWriter(self._client("judges", given.server, f"{prefix}server"), self.host.job.id)
+            return ServerWriter(self._client(ServerKind.JUDGE, given.server, f"{prefix}server"), self.host.job.id)
         stored = self.host.attempt.read(lambda session: benchmarks.get_answers(session, str(given.answers)))
         path = self.host.objects.download(benchmarks.answers_key(stored.id), self.host.scratch / stored.id)
         return FileWriter({"name": stored.name, "answers": stored.id}, read_answers(path), f"{prefix}answers")
 
     def _judge(self, choice: JudgeChoice) -> Judge:
         if choice.server:
-            return ServerJudge(self._client("judges", choice.server, "evaluation.judge.server"))
+            return ServerJudge(self._client(ServerKind.JUDGE, choice.server, "evaluation.judge.server"))
         if choice.scorer:
-            return RewardJudge(EndpointRewards(self._client("scorers", choice.scorer, "evaluation.judge.scorer")))
+            return RewardJudge(
+                EndpointRewards(self._client(ServerKind.SCORER, choice.scorer, "evaluation.judge.scorer"))
+            )
         return self.local.judge(choice)
 
-    def _client(self, kind: str, name: str, field: str) -> ServerClient:
+    def _client(self, kind: ServerKind, name: str, field: str) -> ServerClient:
         return ServerClient(
-            name, self.host.settings.server(kind, name, field), "/chat/completions" * (kind == "judges")
+            name, self.host.settings.server(kind, name, field), "/chat/completions" * (kind == ServerKind.JUDGE)
         )
 
     def _prompts(self, evaluation: Custom) -> Path:

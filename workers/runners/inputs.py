@@ -16,6 +16,7 @@ from d2po_store import ledger
 from d2po_store.attempts import get_checkpoint
 from d2po_store.tables import JobRow
 from d2po_store.templates import get_template
+from d2po_store.views.jobs import Kind
 from workers.host import JobHost
 
 
@@ -32,6 +33,8 @@ def origin_of(host: JobHost, model: str | None) -> Origin | None:
     if not (model and (job_id := names.job_id(model))):
         return None
     job = host.attempt.read(lambda session: ledger.get_job(session, job_id))
+    if job.kind != Kind.TRAIN:
+        return None
     spec = TrainSpec.model_validate(job.resolved_spec)
     for name in {spec.model, spec.reference_model} & job.model_versions.keys():
         host.attempt.pin_model(str(name), job.model_versions[str(name)])
@@ -70,7 +73,11 @@ def _fetch_job_model(host: JobHost, weights: bool, name: str) -> Path:
         if folder.exists():
             return folder
         if step := names.checkpoint_step(name):
-            return _fetch_checkpoint(host, name, step, folder)
+            origin = origin_of(host, name)
+            assert origin is not None
+            return (
+                _fetch_checkpoint(host, origin, step, folder) if weights else _fetch_small_files(host, origin, folder)
+            )
         job = host.attempt.read(lambda session: ledger.get_job(session, str(names.job_id(name))))
         if not job.has_model:
             raise ModelNotFoundError(f"Job {job.id} has no model.")
@@ -79,11 +86,20 @@ def _fetch_job_model(host: JobHost, weights: bool, name: str) -> Path:
         return host.objects.download_folder(stored | {"files": files}, folder)
 
 
-def _fetch_checkpoint(host: JobHost, name: str, step: int, folder: Path) -> Path:
+def _fetch_small_files(host: JobHost, origin: Origin, folder: Path) -> Path:
+    """A checkpoint has the configuration of its job's start, and the tokenizer that the job trained with."""
+    from d2po_core.models.export import export_tokenizer
+    from d2po_core.models.loading import load_config, load_encoder
+
+    start = model_finder(host, weights=False).find(origin.spec.model)
+    load_config(start).save_pretrained(folder)
+    export_tokenizer(load_encoder(start, fetch_template(host, origin.spec.chat_template)), folder)
+    return folder
+
+
+def _fetch_checkpoint(host: JobHost, origin: Origin, step: int, folder: Path) -> Path:
     from d2po_core.training.checkpoint_export import export_checkpoint
 
-    origin = origin_of(host, name)
-    assert origin is not None
     stored = host.attempt.read(lambda session: get_checkpoint(session, origin.job.id, step))
     checkpoint = host.objects.download_folder(stored, folder.with_suffix(".checkpoint"))
     start, template = model_finder(host).find(origin.spec.model), fetch_template(host, origin.spec.chat_template)

@@ -2,11 +2,12 @@
 
 from d2po_core.diagnostics.preview import Previewer
 from d2po_core.specs import TrainSpec
-from d2po_store.diagnostics import Preview
-from d2po_store.ledger import Outcome
+from d2po_store.outcomes import Outcome
 from d2po_store.placement import Request, gpus_wanted
 from d2po_store.seats import live_workers
-from d2po_store.views import Queue, Worker
+from d2po_store.views.diagnostics import Preview
+from d2po_store.views.jobs import Queue
+from d2po_store.views.workers import Worker
 from workers.host import JobHost
 from workers.runners.inputs import fetch_inputs
 

@@ -1,6 +1,5 @@
 """Trains, publishes the model, and hands each evaluation to a job of its own."""
 
-import json
 import os
 from importlib.metadata import version
 from typing import Any
@@ -11,12 +10,11 @@ from d2po_core.specs import TrainSpec
 from d2po_core.training.inputs import Inputs
 from d2po_core.training.run import Trained, train
 from d2po_store.datasets import describe
-from d2po_store.ledger import Outcome
-from d2po_store.views import Kind
+from d2po_store.outcomes import Outcome
+from d2po_store.views.jobs import Kind
 from workers.host import JobHost
 from workers.runners.inputs import fetch_inputs
-
-RUN_RECORD = "d2po_run.json"
+from workers.runners.papers import put_papers
 
 
 def run(host: JobHost) -> Outcome | None:
@@ -32,17 +30,20 @@ def run(host: JobHost) -> Outcome | None:
 
     host.progress("storing")
     record = _run_record(host, trained, inputs)
-    (trained.folder / RUN_RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     artifacts: dict[str, Any] = {"model": host.objects.put_folder(host.attempt.key("model"), trained.folder)}
+    put_papers(host.objects, artifacts["model"], record)
     if len(trained.data.held_out):
         artifacts["held_out"] = host.attempt.key("held-out.jsonl")
         host.objects.put(artifacts["held_out"], b"".join(row.as_line() for row in trained.data.held_out_records()))
     # An evaluation takes one device of the kind that trained, and leaves the rest to other jobs.
     resources = spec.resources.model_dump() | {"nodes": 1, "gpus": 0 if spec.resources.gpus == 0 else None}
     child = {"kind": Kind.EVALUATE.value, "model": JOB_PREFIX + host.job.id, "resources": resources}
+    child |= spec.model_dump(include={"time_limit_seconds"})
     children = [child | {"evaluation": each.model_dump()} for each in spec.evaluations]
     result: dict[str, Any] = trained.result | {"base_model": record["base_model"], "evaluations": []}
-    return Outcome(ending="finished", result=result, artifacts=artifacts, children=children)
+    return Outcome(
+        ending="finished", result=result, artifacts=artifacts, children=children if children or spec.export else None
+    )
 
 
 def _run_record(host: JobHost, trained: Trained, inputs: Inputs) -> dict[str, Any]:

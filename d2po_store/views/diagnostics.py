@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from d2po_store.views import RowCount, Status, View
+from d2po_store.views.base import View
+from d2po_store.views.datasets import RowCount
+from d2po_store.views.jobs import Status
 
 
 class RowCounts(View):

@@ -1,0 +1,30 @@
+"""Verdicts, uploaded answers and the benchmarks' files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from d2po.client.connection import Connection, route
+from d2po_store.views.evaluations import AnswerSet, BenchmarkFile, JudgedAnswer
+
+
+class Evaluations(Connection):
+    def verdicts(self, evaluation_id: str) -> Iterator[JudgedAnswer]:
+        return self._all(JudgedAnswer, route("jobs", evaluation_id, "verdicts"))
+
+    def upload_answers(self, path: str | Path) -> AnswerSet:
+        files = {"file": (Path(path).name, Path(path).read_bytes())}
+        return self._one(AnswerSet, "POST", "/answers", files=files, repeatable=False)
+
+    def delete_answers(self, answers_id: str) -> None:
+        self._delete("answers", answers_id)
+
+    def answers(self) -> Iterator[AnswerSet]:
+        return self._all(AnswerSet, "/answers")
+
+    def assets(self) -> Iterator[BenchmarkFile]:
+        return self._all(BenchmarkFile, "/assets")
+
+    def put_asset(self, benchmark: str, path: str | Path) -> BenchmarkFile:
+        """The file must have its publisher's name."""
+        address = route("assets", benchmark, Path(path).name)
+        return self._one(BenchmarkFile, "PUT", address, files={"file": Path(path).read_bytes()})

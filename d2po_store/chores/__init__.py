@@ -1,0 +1,1 @@
+"""Work that no request asks for. It runs beside the API, which is there even when no worker is."""

@@ -1,0 +1,89 @@
+"""Deletes rows at once, and leaves their objects to the trash."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from d2po_core.errors import ConflictError
+from d2po_core.specs.jobs import JOB_KINDS
+from d2po_store import controls, ledger
+from d2po_store.benchmarks import get_answers
+from d2po_store.datasets import get_dataset
+from d2po_store.layout import answers_key, job_folder, upload_key
+from d2po_store.needs import why_needed
+from d2po_store.tables import (
+    CheckpointRow,
+    DatasetRow,
+    DependencyRow,
+    EventRow,
+    JobRow,
+    LabelRow,
+    LogRow,
+    MetricsRow,
+    SeatRow,
+    ServerTurnRow,
+    TrackedRunRow,
+)
+from d2po_store.trash import sweep_later
+
+_OF_A_JOB = (
+    SeatRow,
+    ServerTurnRow,
+    EventRow,
+    LogRow,
+    MetricsRow,
+    CheckpointRow,
+    LabelRow,
+    TrackedRunRow,
+    DependencyRow,
+)
+
+
+def delete_job(session: Session, job_id: str) -> None:
+    """With its children, and with the dataset that it checked."""
+    job = ledger.get_job(session, job_id, lock=True)
+    if not job.status.has_ended:
+        raise ConflictError(f"It is {job.status}. Cancel job {job.id} first.")
+    if job.parent_id and not (parent := ledger.get_job(session, job.parent_id)).status.has_ended:
+        raise ConflictError(f"It is part of job {parent.id}, which is {parent.status}.")
+    family = list(_children_first(session, job))
+    if busy := [each for each in family if each.kind in JOB_KINDS and not each.status.has_ended]:
+        raise ConflictError(f"Its part {busy[0].id} is {busy[0].status}. Cancel that first.")
+    ids = [each.id for each in family]
+    dataset = session.scalar(select(DatasetRow).where(DatasetRow.check_id == job.id))
+    for name in [*ids, dataset.id] if dataset else ids:
+        if reason := why_needed(session, name, besides=ids):
+            raise ConflictError(f"{name} is still needed: {reason}.")
+    if dataset:
+        session.execute(delete(DatasetRow).where(DatasetRow.id == dataset.id))
+        sweep_later(session, upload_key(dataset.id))
+    session.execute(delete(DependencyRow).where(DependencyRow.needs_id.in_(ids)))
+    for table in _OF_A_JOB:
+        session.execute(delete(table).where(table.job_id.in_(ids)))
+    for each in ids:
+        session.execute(delete(JobRow).where(JobRow.id == each))
+        sweep_later(session, job_folder(each))
+
+
+def delete_dataset(session: Session, dataset_id: str) -> None:
+    dataset = get_dataset(session, dataset_id)
+    if reason := why_needed(session, dataset.id, besides=[dataset.check_id]):
+        raise ConflictError(f"The dataset is still needed: {reason}.")
+    if not dataset.check.status.has_ended:
+        controls.cancel(session, dataset.check_id)
+    delete_job(session, dataset.check_id)
+
+
+def delete_answers(session: Session, answers_id: str) -> None:
+    answers = get_answers(session, answers_id)
+    if reason := why_needed(session, answers.id):
+        raise ConflictError(f"The answers are still needed: {reason}.")
+    session.delete(answers)
+    sweep_later(session, answers_key(answers.id))
+
+
+def _children_first(session: Session, job: JobRow) -> Iterator[JobRow]:
+    for child in ledger.children_of(session, job.id):
+        yield from _children_first(session, child)
+    yield job

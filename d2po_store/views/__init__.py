@@ -1,0 +1,1 @@
+"""What the API takes and answers, and the client returns. Imports nothing heavy."""

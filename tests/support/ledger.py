@@ -1,0 +1,52 @@
+"""Drives the ledger by hand, with no process behind an attempt."""
+
+from datetime import timedelta
+
+from d2po_store import ledger
+from d2po_store.outcomes import Outcome
+from d2po_store.seats import Seats, key_of
+from d2po_store.tables import SeatRow
+from d2po_store.views.jobs import Queue
+from d2po_store.views.workers import Gpu, Worker
+
+FINISHED = Outcome(ending="finished", result={"ok": True})
+CRASHED = Outcome(ending="crashed", message="Gone.")
+FAILED = Outcome(ending="failed", error={"code": "x", "message": "Line 3 is bad."})
+
+
+def submit(store, kind="train", needs=(), spec=None, **resources):
+    with store.transition() as session:
+        needed = [ledger.get_job(session, job_id) for job_id in needs]
+        return ledger.submit(
+            session, {"kind": kind, "dataset": "d", "resources": resources} | (spec or {}), needs=needed
+        ).id
+
+
+def job(store, job_id):
+    with store.read() as session:
+        return ledger.get_job(session, job_id)
+
+
+def connect(store, name="w", gpus=0, **more):
+    devices = [Gpu(id=f"{name}{number}", name="", memory_gb=80) for number in range(gpus)]
+    Seats(store).announce(
+        Worker(id=name, pool="default", queues=list(Queue), gpus=devices, address="127.0.0.1", **more)
+    )
+
+
+def claim(store, name="w", gpus=0):
+    connect(store, name, gpus)
+    Seats(store).assign(name)
+    return [key_of(seat) for seat in Seats(store).take(name)]
+
+
+def control(store, action, job_id):
+    with store.transition() as session:
+        return action(session, job_id)
+
+
+def age(store, key, **earlier):
+    with store.write() as session:
+        seat = session.get(SeatRow, key)
+        for column, hours in earlier.items():
+            setattr(seat, column, getattr(seat, column) - timedelta(hours=hours))
