@@ -1,4 +1,4 @@
-"""Injects a long, seeded series of faults into a deployment while jobs train: `python -m benchmarks.faults embedded`.
+"""Injects a long, seeded series of faults into a deployment while jobs train: `python -m benchmarks.faults KIND`.
 
 It needs root, to mount the disk that it fills.
 """

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy import select
+from sqlalchemy import Text, select
 from sqlalchemy.orm import InstrumentedAttribute
 from sse_starlette import EventSourceResponse
 
@@ -15,6 +15,7 @@ from api.jobs.service import read_job
 from api.paging import Paging, PagingParameter
 from api.parameters import StoreParameter
 from d2po_core.errors import ConflictError
+from d2po_core.specs.base import MAX_COUNT
 from d2po_store import ledger
 from d2po_store.notices import describe_job
 from d2po_store.store import Store
@@ -37,10 +38,28 @@ def _page(
         return paging.rows(session, select(table).where(table.job_id == ledger.get_job(session, job_id).id), key, view)
 
 
-@router.get("/metrics")
-def list_metrics(job_id: str, store: StoreParameter, paging: PagingParameter) -> Page[Metrics]:
+@router.get("/metrics", response_model=Page[Metrics])
+def list_metrics(
+    job_id: str,
+    store: StoreParameter,
+    paging: PagingParameter,
+    every: Annotated[
+        int, Query(ge=1, le=MAX_COUNT, description="Only each so-manyth update, and those that validate.")
+    ] = 1,
+) -> Response:
     """One item an update. Any step serves as a cursor."""
-    return _page(store, job_id, paging, MetricsRow.step, lambda row: Metrics(step=row.step, **row.figures))
+    # As text, so that only Pydantic's compiled code handles each figure.
+    step, figures = MetricsRow.step, MetricsRow.figures.cast(Text)
+    with store.read() as session:
+        query = select(step, figures).filter_by(job_id=ledger.get_job(session, job_id).id)
+        query = query.where(step > min(paging.number(), MAX_COUNT)).order_by(step).limit(paging.limit + 1)
+        if every > 1:
+            query = query.where(((step - 1) % every == 0) | figures.contains('"validation"'))
+        rows = session.connection().execute(query).all()
+    items = ",".join(f'{{"step":{number},{text[1:]}' for number, text in rows[: paging.limit])
+    more = f'"{rows[paging.limit - 1].step}"' if len(rows) > paging.limit else "null"
+    page = Page[Metrics].model_validate_json(f'{{"items":[{items}],"next_cursor":{more}}}')
+    return Response(page.model_dump_json(), media_type="application/json")
 
 
 @router.get("/logs")

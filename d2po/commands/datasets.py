@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from api.parameters import IdempotencyKey
-from d2po.commands.shared import AsJson, ExistingFile, Limit, as_mapping, connected, show_table
+from d2po.commands.shared import AsJson, ExistingFile, IdempotencyKey, Limit, as_mapping, connected, show_table
 from d2po.failures import CommandError, ExitCode
 
 if TYPE_CHECKING:

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from api.parameters import IdempotencyKey
-from d2po.commands.shared import AsJson, ExistingFile, JobId, Limit, as_mapping, connected, json_list, show_one
+from d2po.commands.shared import (
+    AsJson,
+    ExistingFile,
+    IdempotencyKey,
+    JobId,
+    Limit,
+    as_mapping,
+    connected,
+    json_list,
+    show_one,
+)
 from d2po.failures import ExitCode
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from api.parameters import IdempotencyKey
-from d2po.commands.shared import AsJson, Limit, connected, show_one, show_table
+from d2po.commands.shared import AsJson, IdempotencyKey, Limit, connected, show_one, show_table
 from d2po.failures import CommandError, ExitCode
 
 app = typer.Typer()

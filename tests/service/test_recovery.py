@@ -2,11 +2,11 @@
 
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import torch
 
+from d2po_store.tables import JobRow
 from tests.support.runs import weights
 from tests.support.servers import is_alive, wait_for
 
@@ -30,33 +30,56 @@ def assert_gone(processes):
     wait_for(lambda: not any(map(is_alive, processes)), "the job's processes to end", 20)
 
 
-def test_a_job_outlives_a_killed_worker_and_a_stopped_one_with_the_same_result(service, spec_for, tmp_path):
+def test_a_job_outlives_a_pause_and_a_damaged_checkpoint_with_the_same_result(service, spec_for, tmp_path):
     client, spec = service.client, spec_for(service, checkpoint_every=20, **LONG)
-    job = client.submit(spec)
-    wait_for(lambda: list(client.checkpoints(job.id)), "a checkpoint")
+    job, store = client.submit(spec), service.store()
     reach(service, job.id, 25)
-    orphans = service.runners(job.id)
-    service.kill(service.worker)
-    assert_gone(orphans)
-    service.worker = service.start_worker()
-    [first] = wait_for(lambda: resumed_after(service, job.id), "the job to resume")
-    reach(service, job.id, first + 23)
-    service.worker.terminate()
-    assert service.worker.wait(60) == 0
-    service.worker = service.start_worker()
+    client.pause(job.id)
+    wait_for(lambda: client.job(job.id).status == "paused", "the pause")
+    *_, sound, latest = client.checkpoints(job.id)
+    assert latest.step == len(losses(service, job.id))
+    key = f"jobs/{job.id}/attempt-1/checkpoint-{latest.step}/__0_0.distcp"
+    content = store.objects.get(key)
+    store.objects.put(key, content[:-999] + bytes([content[-999] ^ 1]) + content[-998:])
+    client.resume(job.id)
 
     job = client.wait(job.id, timeout=300)
     unbroken = client.wait(client.submit(spec).id, timeout=300)
-    assert (job.status, job.attempt) == ("succeeded", 3)
-    assert first % 20 == 0
-    assert resumed_after(service, job.id)[1] >= first + 23
+    assert (job.status, job.attempt, resumed_after(service, job.id)) == ("succeeded", 2, [sound.step])
+    assert "checkpoint_damaged" in [event.data.get("code") for event in client.events(job.id)]
     assert losses(service, job.id) == losses(service, unbroken.id)
-    assert job.result["held_out"] == unbroken.result["held_out"]
     assert unbroken.result["reference_pairs_computed"] == 0
     torch.testing.assert_close(
         *(weights(client.download(each.id, tmp_path / each.id)) for each in (job, unbroken)), rtol=0, atol=0
     )
-    wait_for(lambda: not any(Path(service.environment["D2PO_SCRATCH_DIR"]).iterdir()), "scratch folders to go", 20)
+
+
+def test_a_job_checkpoints_when_its_worker_stops_and_when_its_time_is_up(service, spec_for):
+    client = service.client
+    job = client.submit(spec_for(service, max_steps=10**6, learning_rate=1e-6) | {"time_limit_seconds": 10**6})
+    reach(service, job.id, 2)
+    service.worker.terminate()
+    assert service.worker.wait(60) == 0
+    with service.store().write() as session:  # as if it had run for long
+        session.get(JobRow, job.id).seconds_run = 10**6
+    service.worker = service.start_worker()
+    job = client.wait(job.id, timeout=120)
+    assert (job.error.code, job.attempt) == ("time_limit", 2)
+    first, second = client.checkpoints(job.id)
+    assert (resumed_after(service, job.id), second.step) == ([first.step], len(losses(service, job.id)))
+
+
+def test_a_job_that_hangs_again_and_again_fails(deploy, spec_for):
+    with ExitStack() as stack:
+        service = deploy("embedded", stack, D2PO_STALL_SECONDS="4", D2PO_MAX_CRASHES="2")
+        job, hung = service.client.submit(spec_for(service)), set()
+        for now in service.client.watch(job.id, every=0.05):
+            for process in set(service.runners(now.id)) - hung:
+                process.suspend()
+                hung.add(process)
+        assert (now.error.code, now.attempt) == ("crashed", 2)
+        assert "no progress" in now.error.message
+        assert_gone(hung)
 
 
 def test_cancelling_ends_the_process_while_light_work_never_waits(service, spec_for, tmp_path):

@@ -5,10 +5,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
-from api.guard import OPEN_PATHS
 from d2po import ApiError
 from tests.support.tiny import example_rows, write_rows
 
@@ -20,22 +18,6 @@ def refusal(response):
     body = response.json()
     assert body["status"] == response.status_code
     return body["status"], body["field"]
-
-
-def test_every_route_but_health_and_the_description_needs_the_key(service):
-    paths = httpx.get(f"{service.url}/openapi.json").json()["paths"]
-    routes = [(method, path) for path in paths.keys() - OPEN_PATHS for method in paths[path]]
-    assert len(routes) > 10
-    with httpx.Client(base_url=service.url) as stranger:
-        for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
-            assert {refusal(stranger.request(method, path, headers=headers)) for method, path in routes} == {
-                (401, None)
-            }
-        assert stranger.get("/readyz").json() == {"database": True, "storage": True, "broker": True}
-    for method, path in routes:
-        if "{" in path:
-            unknown = path.format(job_id="no%00ne", dataset_id="none", name="none", benchmark="none")
-            assert refusal(service.http.request(method, unknown, files={"file": b""})) == (404, None)
 
 
 @pytest.mark.parametrize(

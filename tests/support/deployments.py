@@ -37,6 +37,7 @@ class Deployment:
         self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {API_KEY}"}, timeout=120)
         self._processes = []
         self.log = folder / "log"
+        self.log.touch()
         # Users have folders with these names, and start commands beside them.
         for name in ("api", "workers", "migrations"):
             (folder / name).mkdir()
@@ -49,14 +50,15 @@ class Deployment:
                 self.start_api()
             self.worker = self.start_worker()
         except BaseException:
-            self.__exit__()
+            self.__exit__(True)
             raise
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         for process in self._processes:
             self.kill(process)
-        print(self.log.read_text()[-6000:] if self.log.exists() else "")
+        if failure:
+            print(self.log.read_text()[-6000:])
         self.client.close()
         self.http.close()
 
