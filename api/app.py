@@ -24,6 +24,7 @@ from api.jobs.files import router as job_files
 from api.jobs.outputs import router as job_outputs
 from api.jobs.previews import router as previews
 from api.jobs.routes import router as jobs
+from api.leaderboards.routes import router as leaderboards
 from api.models.downloads import router as downloads
 from api.models.routes import router as models
 from api.observing import Observer
@@ -35,7 +36,19 @@ from d2po_store.store import Store
 from d2po_store.views.base import Problem
 
 _JOB_ROUTERS = (jobs, previews, job_outputs, job_files)
-_ROUTERS = (datasets, templates, *_JOB_ROUTERS, models, downloads, benchmarks, workers, access, webhooks, prometheus)
+_ROUTERS = (
+    datasets,
+    templates,
+    *_JOB_ROUTERS,
+    models,
+    downloads,
+    benchmarks,
+    leaderboards,
+    workers,
+    access,
+    webhooks,
+    prometheus,
+)
 
 
 def create_app(store: Store, operators_key: str) -> FastAPI:

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from d2po_core.errors import ConflictError, D2poError, ForbiddenError, NotFoundError, QuotaExceededError
 from d2po_core.specs.evaluation import BENCHMARKS
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS
 from d2po_core.specs.objectives import OBJECTIVE_NAMES
 from d2po_store.database import storable
 from d2po_store.views.base import FieldError, Problem
@@ -39,6 +39,7 @@ _UNION_TAGS = re.compile(
     rf"|(?<=objective)\.({'|'.join(OBJECTIVE_NAMES)})\b"
     rf"|(?:(?<=evaluation)|(?<=\d))\.({'|'.join(BENCHMARKS)})\b"
 )
+_STEP = re.compile(r"steps\.[^.]+\.")
 logger = logging.getLogger(__name__)
 
 
@@ -64,9 +65,10 @@ def _field_error(error: dict[str, Any], body: Any) -> FieldError:
     if isinstance(body, bytes):
         return FieldError(field=None, message="Send the body with 'Content-Type: application/json'")
     path = ".".join(str(part) for part in error["loc"][1:] if part != "[key]")
-    path = "kind" if error["type"] == "unknown_kind" else _UNION_TAGS.sub("", path)
+    step = match[0] if (match := _STEP.match(path)) else ""
+    path = step + ("kind" if error["type"] == "unknown_kind" else _UNION_TAGS.sub("", path.removeprefix(step)))
     message = "Unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
-    return FieldError(field=storable(path) or None, message=storable(message))
+    return FieldError(field=storable(path.rstrip(".")) or None, message=storable(message))
 
 
 def install(app: FastAPI) -> None:

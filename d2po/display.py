@@ -1,14 +1,10 @@
 """Results as text for people."""
 
 import re
-from collections.abc import Sequence
-from datetime import datetime
-from operator import attrgetter
-from typing import Any
 
-from pydantic import BaseModel
-
+from d2po.ranking_display import describe_sweep, describe_tournament
 from d2po.score_display import describe_evaluation
+from d2po.tables import table
 from d2po_store.views.datasets import Dataset, RowCount
 from d2po_store.views.evaluations import BenchmarkFile
 from d2po_store.views.jobs import Job
@@ -43,33 +39,21 @@ def describe_dataset(dataset: Dataset) -> str:
 
 
 def describe_jobs(jobs: list[Job]) -> str:
-    rows = [("JOB", "STATUS", "PHASE", "CREATED", "MODEL")]
+    rows = [("JOB", "KIND", "STATUS", "PHASE", "CREATED", "MODEL")]
     for job in jobs:
         counted = f" {job.progress.done}/{job.progress.total}" if job.progress else ""
         created = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
-        rows.append((job.id, job.status.value, (job.phase or "-") + counted, created, job.spec.get("model") or "-"))
-    return _table(rows)
-
-
-def describe_items(items: Sequence[Any], fields: Sequence[str]) -> str:
-    """Fields may be dotted."""
-    rows = [[_cell(attrgetter(field)(item)) for field in fields] for item in items]
-    return _table([[field.rpartition(".")[2].upper() for field in fields], *rows])
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_cell, value)) or "-"
-    if isinstance(value, BaseModel):
-        return " ".join(_cell(inner) for _, inner in value if inner not in (None, []))
-    if isinstance(value, datetime):
-        return f"{value.astimezone():%Y-%m-%d %H:%M}"
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value).replace("\n", " ")
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        rows.append(
+            (
+                job.id,
+                job.kind.value,
+                job.status.value,
+                (job.phase or "-") + counted,
+                created,
+                job.spec.get("model") or "-",
+            )
+        )
+    return table(rows)
 
 
 def describe_job(job: Job) -> str:
@@ -87,6 +71,12 @@ def describe_job(job: Job) -> str:
         lines.append(f"Held-out loss: {held_out['before']['loss']:.3f} before, {held_out['after']['loss']:.3f} after")
     if job.kind == "analyze" and result:
         lines.append(f"Analysed {result['pairs']} pairs. `d2po files {job.id}` saves the data and the pictures.")
+    if job.kind == "generate" and result:
+        lines.append(f"Dataset {job.id} has {result['rows']} rows, from {result['prompts']} prompts.")
+    if job.kind in ("sweep", "tournament") and result:
+        lines += [*(describe_sweep if job.kind == "sweep" else describe_tournament)(result), result["conclusion"]]
+    if job.kind in ("generate", "sweep", "tournament"):
+        lines += [f"Warning: {each}" for each in result.get("warnings", []) if each != result.get("conclusion")]
     for evaluation in result.get("evaluations", [result | {"usage": job.usage and job.usage.model_dump()}]):
         lines += describe_evaluation(evaluation) if "benchmark" in evaluation else []
     return "\n".join(lines)
@@ -95,4 +85,4 @@ def describe_job(job: Job) -> str:
 def describe_assets(files: list[BenchmarkFile]) -> str:
     rows = [(each.benchmark, each.name, "stored" if each.size_bytes else "to be fetched") for each in files]
     licences = {each.benchmark: each.licence for each in files}
-    return "\n".join([_table(rows), "", *(f"{benchmark}: {licence}" for benchmark, licence in licences.items())])
+    return "\n".join([table(rows), "", *(f"{benchmark}: {licence}" for benchmark, licence in licences.items())])

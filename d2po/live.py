@@ -1,13 +1,14 @@
 """A job's progress and events as they happen, on standard error."""
 
 import time
+from itertools import chain
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from d2po.client import Client
 from d2po.display import printable
-from d2po_store.views.jobs import Job, Status
+from d2po_store.views.jobs import Job, Kind, Status
 
 _LINE_SECONDS = 5
 
@@ -21,7 +22,7 @@ def follow(client: Client, job_id: str) -> Job:
         TextColumn("{task.fields[note]}"),
         TimeElapsedColumn(),
     ]
-    last_event = last_step = 0
+    last_event = 0
     loss = shown = ""
     shown_at = 0.0
     with Progress(
@@ -35,8 +36,8 @@ def follow(client: Client, job_id: str) -> Job:
             active = _active_part(client, job)
             progress = active.progress
             if active.phase == "training" and progress:
-                for metrics in client.metrics(job_id, after=max(last_step, progress.done - 1)):
-                    last_step, loss = metrics.step, f", loss {metrics.loss:.4f}"
+                for metrics in client.metrics(active.id, after=max(0, progress.done - 1)):
+                    loss = f", loss {metrics.loss:.4f}"
             label = active.phase or (f"waiting for {active.waiting_for}" if active.waiting_for else active.status.value)
             note = f"{progress.done}/{progress.total}{loss * (active.phase == 'training')}" if progress else ""
             left = f", {progress.seconds_left:.0f} s left" if progress and progress.seconds_left else ""
@@ -50,6 +51,8 @@ def follow(client: Client, job_id: str) -> Job:
 
 
 def _active_part(client: Client, job: Job) -> Job:
-    """While a job waits for its evaluations, theirs is the progress to show."""
-    running = client.jobs(parent=job.id, status=Status.RUNNING) if job.status == Status.WAITING else iter(())
-    return next(running, job)
+    """While a job waits for its children, theirs is the progress to show."""
+    if job.status != Status.WAITING:
+        return job
+    parts = chain(*(client.jobs(parent=job.id, status=Status.RUNNING, kind=kind) for kind in (None, Kind.PREPARE)))
+    return next(parts, job)

@@ -24,7 +24,9 @@ class BlobCache(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
-    def put(self, key: str, value: bytes) -> None: ...
+    def download(self, key: str, path: Path) -> bool: ...
+
+    def put(self, key: str, value: bytes | Path) -> None: ...
 
 
 class Host(Reporter, Protocol):
@@ -62,8 +64,11 @@ class MemoryCache:
     def get(self, key: str) -> bytes | None:
         return self.values.get(key)
 
-    def put(self, key: str, value: bytes) -> None:
-        self.values[key] = value
+    def download(self, key: str, path: Path) -> bool:
+        return key in self.values and path.write_bytes(self.values[key]) >= 0
+
+    def put(self, key: str, value: bytes | Path) -> None:
+        self.values[key] = value.read_bytes() if isinstance(value, Path) else value
 
 
 @dataclass(kw_only=True)

@@ -3,7 +3,7 @@
 from sqlalchemy.orm import Session
 
 from d2po_core.errors import ConflictError
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store import ledger
 from d2po_store.tables import JobRow
 from d2po_store.views.jobs import JobChange, Status

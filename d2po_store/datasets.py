@@ -63,7 +63,11 @@ def _earlier_or_admitted(session: Session, retry: Retry, request: dict[str, Any]
 
 def _add(session: Session, dataset_id: str, name: str, how: dict[str, Any], needs: Sequence[JobRow]) -> DatasetRow:
     check = ledger.submit(session, {"kind": Kind.CHECK_DATASET.value, "dataset": dataset_id, **how}, needs=needs)
-    dataset = DatasetRow(id=dataset_id, project=check.project, name=storable_name(name), check=check)
+    return add_made_by(session, check, dataset_id, name)
+
+
+def add_made_by(session: Session, job: JobRow, dataset_id: str, name: str) -> DatasetRow:
+    dataset = DatasetRow(id=dataset_id, project=job.project, name=storable_name(name), check=job)
     session.add(dataset)
     return dataset
 
@@ -86,7 +90,7 @@ def check_of(session: Session, dataset_id: str, field: str) -> JobRow:
 def describe(dataset: DatasetRow) -> Dataset:
     check = dataset.check
     invalid = check.status.has_ended and check.status != Status.SUCCEEDED
-    error = check.error or {"message": "Its check was cancelled."}
+    error = check.error or {"message": f"Job {check.id}, which was to make it, was cancelled."}
     uploaded: dict[str, Any] = {"size_bytes": dataset.size_bytes, "sha256": dataset.sha256}
     return Dataset(
         id=dataset.id,

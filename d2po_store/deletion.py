@@ -6,13 +6,14 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from d2po_core.errors import ConflictError
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store import controls, ledger
 from d2po_store.benchmarks import get_answers
 from d2po_store.datasets import get_dataset
 from d2po_store.layout import answers_key, job_folder, upload_key
 from d2po_store.needs import why_needed
 from d2po_store.tables import (
+    BallotBoxRow,
     CheckpointRow,
     DatasetRow,
     DependencyRow,
@@ -36,6 +37,7 @@ _OF_A_JOB = (
     CheckpointRow,
     LabelRow,
     TrackedRunRow,
+    BallotBoxRow,
     DependencyRow,
 )
 

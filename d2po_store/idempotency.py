@@ -26,7 +26,9 @@ class Retry:
     def earlier(self, session: Session, is_same: Callable[[dict[str, Any]], bool]) -> JobRow | None:
         job = session.scalar(select(JobRow).where(JobRow.idempotency_key == self._stored)) if self.key else None
         if job and not is_same(job.request or job.spec):
-            raise ConflictError(f"That key was used for another {self.resource or 'spec'}.", field="Idempotency-Key")
+            raise ConflictError(
+                f"That key was used for another {(self.resource or 'spec').split()[0]}.", field="Idempotency-Key"
+            )
         return job
 
     def remember(self, job: JobRow, request: dict[str, Any]) -> None:

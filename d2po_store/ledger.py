@@ -19,7 +19,7 @@ _NEXT = {
     Status.PAUSED: {Status.WAITING, Status.QUEUED, Status.FAILED, Status.CANCELLED},
     Status.FAILED: {Status.WAITING, Status.QUEUED},
 }
-_LIGHT_KINDS = (Kind.CHECK_DATASET, Kind.CHECK_ACCESS, Kind.IMPORT_MODEL, Kind.PREVIEW)
+_LIGHT_KINDS = (Kind.CHECK_DATASET, Kind.CHECK_ACCESS, Kind.IMPORT_MODEL, Kind.PREVIEW, Kind.SWEEP)
 UNFINISHED = [status for status in Status if not status.has_ended]
 
 
@@ -113,9 +113,12 @@ def fail(session: Session, job: JobRow, error: dict[str, Any]) -> None:
 
 
 def serves(ended: JobRow, dependant: JobRow) -> bool:
-    """A parent decides for itself what a child's failure means, and a model outlives its failed evaluation."""
+    """A parent decides for itself what a child's failure means, and a model outlives its failed evaluation.
+
+    A sweep's preparation only fills caches, so its runs can do without it.
+    """
     is_own_work = ended.parent_id == dependant.id and ended.kind != Kind.CHECK_ACCESS
-    return ended.status == Status.SUCCEEDED or is_own_work or ended.has_model
+    return ended.status == Status.SUCCEEDED or is_own_work or ended.has_model or ended.kind == Kind.PREPARE
 
 
 def describe_need(job: JobRow) -> str:
@@ -123,6 +126,8 @@ def describe_need(job: JobRow) -> str:
         return f"the check of dataset {job.spec['dataset']}"
     if job.kind == Kind.CHECK_ACCESS:
         return "the check that its models and files can be fetched"
+    if job.kind == Kind.PREPARE:
+        return "the sweep's shared reference pass"
     return f"{'evaluation' if job.kind == Kind.EVALUATE else 'job'} {job.id}"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store.database import database_time, insert_into, settings_of
 from d2po_store.settings import Settings
 from d2po_store.tables import DeliveryRow, JobRow, TrackedRunRow, WebhookRow, new_id

@@ -1,6 +1,5 @@
 """The object store: a folder or an S3 bucket."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ import obstore
 from obstore.exceptions import PermissionDeniedError
 from obstore.store import LocalStore, ObjectStore, S3Store, from_url
 
+from d2po_core.checksums import checksum
 from d2po_core.errors import DamagedObjectError
 from d2po_store.outages import outlasting_outage
 
@@ -27,11 +27,6 @@ class Folder(TypedDict):
     prefix: str
     files: dict[str, int]
     sha256: NotRequired[dict[str, str]]
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Objects:

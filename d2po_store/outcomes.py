@@ -6,10 +6,10 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from d2po_core.errors import OutOfMemoryError
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store import controls, ledger
 from d2po_store.database import settings_of
-from d2po_store.tables import JobRow
+from d2po_store.tables import BallotBoxRow, JobRow
 from d2po_store.views.jobs import Queue, Status
 
 
@@ -21,11 +21,16 @@ class Outcome(BaseModel):
     artifacts: dict[str, Any] = {}
     children: list[dict[str, Any]] | None = None
     """Specs of jobs to wait for, if need be none. The job runs again, on the light queue, once they have ended."""
+    after: dict[int, int] = {}
+    """Children that wait for an earlier one, by their places in the list."""
+    ballot_box: dict[str, Any] | None = None
 
 
 def conclude(session: Session, job: JobRow, outcome: Outcome) -> None:
     job.result = outcome.result or job.result
     job.artifacts = job.artifacts | outcome.artifacts
+    if outcome.ballot_box:
+        session.merge(BallotBoxRow(job_id=job.id, project=job.project, **outcome.ballot_box))
     match outcome.ending:
         case "finished" if outcome.children is not None:
             _hand_to_children(session, job, outcome)
@@ -46,7 +51,10 @@ def conclude(session: Session, job: JobRow, outcome: Outcome) -> None:
 def _hand_to_children(session: Session, job: JobRow, outcome: Outcome) -> None:
     is_pausing = job.halting_for == "pause"
     job.queue, job.crashes, job.seconds_run = Queue.LIGHT, 0, 0
-    children = [ledger.submit(session, spec, parent=job) for spec in outcome.children or []]
+    children: list[JobRow] = []
+    for place, spec in enumerate(outcome.children or []):
+        needs = [children[outcome.after[place]]] if place in outcome.after else []
+        children.append(ledger.submit(session, spec, needs=needs, parent=job))
     ledger.go_on(session, job, "Queued to finish.", children)
     if is_pausing:
         controls.pause(session, job.id)

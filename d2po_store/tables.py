@@ -198,7 +198,7 @@ class DependencyRow(Table):
 
 
 class DatasetRow(Owned, Table):
-    """A dataset's status, counts and records are those of the job that checks it."""
+    """A dataset's status, counts and records are those of the job that checks or generates it."""
 
     __tablename__ = "datasets"
 
@@ -238,6 +238,20 @@ class ReplyRow(Owned, Table):
     project: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
     key: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[dict[str, Any]]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class BallotBoxRow(Owned, Table):
+    """One job's verdicts on whole models."""
+
+    __tablename__ = "ballot_boxes"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    board: Mapped[str] = mapped_column(index=True)
+    judge: Mapped[dict[str, Any]]
+    prompt_set: Mapped[str]
+    entrants: Mapped[list[Any]]
+    ballots: Mapped[list[Any]] = mapped_column(deferred=True)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,7 +21,8 @@ from d2po_store.datasets import get_dataset
 from d2po_store.layout import cache_folder
 from d2po_store.objects import Folder, Objects
 from d2po_store.outages import OUTAGE_SECONDS
-from d2po_store.tables import DatasetRow
+from d2po_store.outcomes import Outcome
+from d2po_store.tables import DatasetRow, JobRow
 from workers.scratch import Scratch
 
 _REPORT_SECONDS = 0.5
@@ -39,7 +41,12 @@ class ObjectCache:
     def get(self, key: str) -> bytes | None:
         return self.objects.get(f"{self.folder}/{key}")
 
-    def put(self, key: str, value: bytes) -> None:
+    def download(self, key: str, path: Path) -> bool:
+        with suppress(DamagedObjectError):
+            return bool(self.objects.download(f"{self.folder}/{key}", path))
+        return False
+
+    def put(self, key: str, value: bytes | Path) -> None:
         self.objects.put(f"{self.folder}/{key}", value)
 
 
@@ -128,6 +135,30 @@ class JobHost:
         path = self.scratch / dataset.id
         with FileLock(path.with_suffix(".lock")):  # the ranks of a node share one copy
             return path if path.exists() else self.objects.download(dataset.check.artifacts["records"], path)
+
+    def fetch_verdicts(self, evaluation: JobRow) -> list[dict[str, Any]]:
+        path = self.objects.download(evaluation.artifacts["verdicts"], self.scratch / f"verdicts-{evaluation.id}")
+        return list(map(json.loads, path.read_bytes().splitlines()))
+
+    @cached_property
+    def files(self) -> Path:
+        """What is put in this folder becomes the job's files."""
+        (folder := self.scratch / "files").mkdir()
+        return folder
+
+    def finished(
+        self,
+        result: dict[str, Any],
+        *,
+        artifacts: dict[str, Any] | None = None,
+        ballot_box: dict[str, Any] | None = None,
+    ) -> Outcome:
+        """Report the result's warnings, and store the job's files."""
+        for warning in result.get("warnings", []):
+            self.event("warning", warning)
+        artifacts = {"files": self.objects.put_folder(self.attempt.key("files"), self.files)} | (artifacts or {})
+        result = json.loads(json.dumps(result | ({"leaderboard": ballot_box["board"]} if ballot_box else {})))
+        return Outcome(ending="finished", result=result, artifacts=artifacts, ballot_box=ballot_box)
 
     @contextmanager
     def bucket(self, name: str, field: str) -> Iterator[Objects]:

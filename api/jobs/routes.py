@@ -15,14 +15,14 @@ from api.paging import PagingParameter
 from api.parameters import IdempotencyKey, StoreParameter
 from d2po_core.specs import JobSpec
 from d2po_core.specs.base import Identifier, ShortText
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS, Pipeline
 from d2po_store import controls, deletion
 from d2po_store.idempotency import Retry
 from d2po_store.notices import describe_job
 from d2po_store.store import Store
 from d2po_store.tables import JobRow, LabelRow
 from d2po_store.views.base import Page
-from d2po_store.views.jobs import Job, JobChange, Kind, Status
+from d2po_store.views.jobs import Job, JobChange, Kind, PipelineJobs, Status
 
 router = APIRouter(tags=["jobs"])
 _LabelFilter = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
@@ -36,6 +36,14 @@ def submit_job(
         job = service.submit(session, spec, Retry(idempotency_key))
     response.headers["Location"] = f"/jobs/{job.id}"
     return describe_job(job, store.settings)
+
+
+@router.post("/pipelines", status_code=201)
+def submit_pipeline(pipeline: Pipeline, store: StoreParameter, idempotency_key: IdempotencyKey = None) -> PipelineJobs:
+    """Several jobs at once. Each waits for the steps that it names, and fails with their reason if they do."""
+    with store.transition() as session:
+        jobs = service.submit_pipeline(session, pipeline, idempotency_key)
+    return PipelineJobs(jobs={step: describe_job(job, store.settings) for step, job in jobs.items()})
 
 
 @router.get("/jobs")

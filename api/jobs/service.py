@@ -1,22 +1,25 @@
 """Accepts a spec, after checking all that can be known without a worker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
 from typing import TypeVar
 
+from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from d2po_core.errors import InvalidSpecError, NotFoundError
+from d2po_core.errors import D2poError, InvalidSpecError, NotFoundError
 from d2po_core.judging.servers import ServerKind
 from d2po_core.models import names
 from d2po_core.scoring.assets import assets_of
 from d2po_core.specs import AnalyzeSpec, EvaluateSpec, ModelJob, TrainSpec
-from d2po_core.specs.jobs import JOB_SPECS
+from d2po_core.specs.kinds import JOB_SPECS, Pipeline
+from d2po_core.specs.on_policy import GenerateSpec
+from d2po_core.specs.sweeps import SweepSpec
 from d2po_store import ledger, models, projects
 from d2po_store.benchmarks import get_answers
 from d2po_store.database import settings_of
-from d2po_store.datasets import check_of
+from d2po_store.datasets import add_made_by, check_of
 from d2po_store.idempotency import Retry
 from d2po_store.placement import Request, gpus_wanted
 from d2po_store.seats import live_workers
@@ -40,31 +43,61 @@ def submit(session: Session, spec: ModelJob, retry: Retry) -> JobRow:
     # Parsed, since a spec that an earlier version stored lacks later defaults.
     if job := retry.earlier(session, lambda earlier: JOB_SPECS.validate_python(earlier) == spec):
         return job
+    retry.remember(job := _accept(session, spec, {}), spec.model_dump(mode="json"))
+    return job
+
+
+def submit_pipeline(session: Session, pipeline: Pipeline, idempotency_key: str | None) -> dict[str, JobRow]:
+    order = pipeline.in_order()
+    retries = {step: Retry(idempotency_key, f"pipeline\n{place}") for place, step in enumerate(sorted(order))}
+    earlier = {step: retries[step].earlier(session, lambda old: Pipeline(**old) == pipeline) for step in order}
+    if any(earlier.values()):
+        return {step: job for step, job in earlier.items() if job}
+    jobs: dict[str, JobRow] = {}
+    for step in order:
+        try:
+            jobs[step] = _accept(session, pipeline.steps[step], jobs)
+        except D2poError as error:
+            error.field = f"steps.{step}.{error.field or ''}".rstrip(".")
+            raise
+        retries[step].remember(jobs[step], pipeline.model_dump(mode="json"))
+    return jobs
+
+
+def _accept(session: Session, spec: ModelJob, steps: Mapping[str, JobRow]) -> JobRow:
     projects.admit(session)
-    fixed = _without_aliases(session, spec)
-    stored, needs = fixed.model_dump(mode="json"), _needs(session, fixed)
-    checks = [{"kind": Kind.CHECK_ACCESS.value, "spec": stored}] * _has_much_to_lose(session, fixed)
+    spec = _with_fixed_names(session, spec, steps)
+    stored, needs = spec.model_dump(mode="json"), _needs(session, spec)
+    checks = [{"kind": Kind.CHECK_ACCESS.value, "spec": stored}] * _has_much_to_lose(session, spec)
     job = ledger.submit(session, stored, needs=needs, first=checks)
-    retry.remember(job, spec.model_dump(mode="json"))
+    if isinstance(spec, GenerateSpec):
+        add_made_by(session, job, job.id, f"Answers by {spec.model}")
     return job
 
 
 def submit_preview(store: Store, spec: TrainSpec, options: dict[str, int]) -> JobRow:
     with store.transition() as session:
         projects.admit(session)
-        spec = _without_aliases(session, spec)
+        spec = _with_fixed_names(session, spec, {})
         stored = {"kind": Kind.PREVIEW.value, "spec": spec.model_dump(mode="json"), "options": options}
         return ledger.submit(session, stored | {"time_limit_seconds": _PREVIEW_SECONDS}, needs=_needs(session, spec))
 
 
-def _without_aliases(session: Session, spec: AnyJob) -> AnyJob:
+def _with_fixed_names(session: Session, spec: AnyJob, steps: Mapping[str, JobRow]) -> AnyJob:
     """An alias means what it does now, wherever it moves later."""
     meanings = {}
     for kind, field, name in spec.names():
-        with _blaming(field):
-            if kind == "model" and (meaning := models.without_alias(session, name)) != name:
-                meanings[field] = meaning
-    return spec.renamed(meanings) if meanings else spec
+        if name.startswith(names.STEP_PREFIX):
+            if not (step := steps.get(name.removeprefix(names.STEP_PREFIX))):
+                raise InvalidSpecError(f"{name} is no step of this request. See POST /pipelines.", field=field)
+            meanings[name] = names.JOB_PREFIX + step.id
+        elif kind == "model" and name.startswith(names.ALIAS_PREFIX):
+            with _blaming(field):
+                meanings[name] = models.without_alias(session, name)
+    try:
+        return spec.renamed(meanings) if meanings else spec
+    except ValidationError as error:
+        raise InvalidSpecError(f"With what its aliases stand for: {error.errors()[0]['msg']}.") from None
 
 
 def _has_much_to_lose(session: Session, spec: ModelJob) -> bool:
@@ -74,7 +107,7 @@ def _has_much_to_lose(session: Session, spec: ModelJob) -> bool:
         return False
     workers = [Worker.model_validate(row) for row in session.scalars(live_workers(session))]
     takes_gpus = gpus_wanted(Request("", Queue.MAIN, spec.resources), workers) or not workers
-    return bool(takes_gpus or getattr(spec, "evaluations", None))
+    return bool(takes_gpus or getattr(spec, "evaluations", None) or isinstance(spec, SweepSpec))
 
 
 def _needs(session: Session, spec: ModelJob) -> list[JobRow]:
@@ -83,9 +116,9 @@ def _needs(session: Session, spec: ModelJob) -> list[JobRow]:
     for kind, field, name in spec.names():
         with _blaming(field):
             needs.append(_check_name(session, kind, field, name))
-    for path, evaluation in spec.evaluations_by_path().items():
-        if getattr(evaluation, "max_cost", None):
-            _check_budget(spec, settings_of(session), path)
+    for prefix, part in spec.budgeted_parts().items():
+        if getattr(part, "max_cost", None):
+            _check_budget(spec, settings_of(session), prefix)
     if isinstance(spec, EvaluateSpec | AnalyzeSpec) and spec.model and names.job_id(spec.model):
         _check_lack_of_origin(session, spec)
     return [job for job in needs if job]
@@ -130,9 +163,9 @@ def _check_lack_of_origin(session: Session, spec: EvaluateSpec | AnalyzeSpec) ->
         raise InvalidSpecError("Is required, since the model was imported and not trained here.", field=fields[0])
 
 
-def _check_budget(spec: ModelJob, settings: Settings, path: str) -> None:
-    """A budget that cannot be counted would never stop anything. `path` is that of its evaluation."""
+def _check_budget(spec: ModelJob, settings: Settings, prefix: str) -> None:
+    """A budget that cannot be counted would never stop anything. `prefix` is that of its fields."""
     for kind, field, name in spec.names():
-        is_called = field == "server" or field.startswith(f"{path}.")
+        is_called = field == "server" or field.startswith(prefix)
         if is_called and isinstance(kind, ServerKind) and not settings.server(kind, name, field).has_prices:
-            raise InvalidSpecError(f"Server {name} is registered without prices.", field=f"{path}.max_cost")
+            raise InvalidSpecError(f"Server {name} is registered without prices.", field=f"{prefix}max_cost")

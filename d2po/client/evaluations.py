@@ -1,15 +1,23 @@
-"""Verdicts, uploaded answers and the benchmarks' files."""
+"""Verdicts, leaderboards, uploaded answers and the benchmarks' files."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from d2po.client.connection import Connection, route
 from d2po_store.views.evaluations import AnswerSet, BenchmarkFile, JudgedAnswer
+from d2po_store.views.leaderboards import Leaderboard, LeaderboardSummary
 
 
 class Evaluations(Connection):
     def verdicts(self, evaluation_id: str) -> Iterator[JudgedAnswer]:
         return self._all(JudgedAnswer, route("jobs", evaluation_id, "verdicts"))
+
+    def leaderboards(self) -> Iterator[LeaderboardSummary]:
+        return self._all(LeaderboardSummary, "/leaderboards")
+
+    def leaderboard(self, board: str) -> Leaderboard:
+        """`board` is its id, as in an evaluation's or a tournament's `result["leaderboard"]`."""
+        return self._one(Leaderboard, "GET", route("leaderboards", board))
 
     def upload_answers(self, path: str | Path) -> AnswerSet:
         files = {"file": (Path(path).name, Path(path).read_bytes())}

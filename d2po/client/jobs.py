@@ -11,7 +11,7 @@ import httpx
 from d2po.client.connection import Connection, as_body, once, route
 from d2po_core.specs import JobSpec, TrainSpec
 from d2po_store.views.diagnostics import Analysis, Preview
-from d2po_store.views.jobs import Checkpoint, Event, File, Job, LogLine, Metrics
+from d2po_store.views.jobs import Checkpoint, Event, File, Job, LogLine, Metrics, PipelineJobs
 
 
 class Jobs(Connection):
@@ -27,6 +27,13 @@ class Jobs(Connection):
         """Give a key of your own if the process that submits may itself be started again."""
         return self._one(Job, "POST", "/jobs", json=as_body(spec), headers=once(idempotency_key))
 
+    def submit_pipeline(
+        self, steps: Mapping[str, JobSpec | Mapping[str, Any]], *, idempotency_key: str | None = None
+    ) -> dict[str, Job]:
+        """All or none, returned in the order of their needs. `step:NAME` is another step's model or dataset."""
+        body = {"steps": {name: as_body(spec) for name, spec in steps.items()}}
+        return self._one(PipelineJobs, "POST", "/pipelines", json=body, headers=once(idempotency_key)).jobs
+
     def job(self, job_id: str) -> Job:
         return self._one(Job, "GET", route("jobs", job_id))
 
@@ -36,6 +43,7 @@ class Jobs(Connection):
         status: str | Sequence[str] = (),
         kind: str | None = None,
         parent: str | None = None,
+        nested: bool = False,
         labels: Mapping[str, str] | None = None,
         model: str | None = None,
         dataset: str | None = None,
@@ -46,7 +54,7 @@ class Jobs(Connection):
         filters = {"status": status, "kind": kind, "parent": parent, "model": model, "dataset": dataset}
         label = [f"{name}={value}" for name, value in (labels or {}).items()]
         since = created_after and created_after.astimezone().isoformat()
-        return self._all(Job, "/jobs", **filters, label=label, created_after=since, limit=page_size)
+        return self._all(Job, "/jobs", **filters, nested=nested, label=label, created_after=since, limit=page_size)
 
     def amend(self, job_id: str, *, labels: Mapping[str, str] | None = None, priority: int | None = None) -> Job:
         """`labels` replace all that the job has."""
@@ -82,8 +90,8 @@ class Jobs(Connection):
                 raise TimeoutError(f"{job_id} is still {job.status} after {timeout:g} seconds")
         return job
 
-    def metrics(self, job_id: str, *, after: int = 0) -> Iterator[Metrics]:
-        return self._all(Metrics, route("jobs", job_id, "metrics"), cursor=after)
+    def metrics(self, job_id: str, *, after: int = 0, every: int = 1) -> Iterator[Metrics]:
+        return self._all(Metrics, route("jobs", job_id, "metrics"), cursor=after, every=every)
 
     def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
         return self._all(Event, route("jobs", job_id, "events"), cursor=after)

@@ -104,3 +104,16 @@ def answer_sets(
             show_one(answers := client.upload_answers(file), answers.id, as_json)
         else:
             show_table(client.answers(), "id count created_at name", as_json)
+
+
+@app.command()
+def leaderboard(board: Annotated[str | None, typer.Argument(metavar="[ID]")] = None, as_json: AsJson = False) -> None:
+    """Rate the models that one judge has compared on one set of prompts. With no ID, list the leaderboards."""
+    from d2po.ranking_display import describe_ratings
+
+    with connected() as client:
+        if board:
+            found = client.leaderboard(board)
+            show_one(found, "\n".join(describe_ratings(found.model_dump())), as_json)
+        else:
+            show_table(client.leaderboards(), "id jobs updated_at prompt_set judge", as_json)

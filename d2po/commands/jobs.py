@@ -42,8 +42,12 @@ def preview(
     from d2po.preview_display import show_preview
     from d2po.spec_files import read_spec
 
+    spec = read_spec(file, dataset)
+    if spec.get("kind") == "sweep":
+        print("This is the sweep's spec without its grid.", file=sys.stderr)
+        spec = {field: value for field, value in spec.items() if field not in ("kind", "grid", "tournament")}
     with connected() as client:
-        result = client.preview(read_spec(file, dataset), samples=samples, max_rows=max_rows)
+        result = client.preview(spec, samples=samples, max_rows=max_rows)
     if as_json:
         display.show(result.model_dump_json())
     else:
@@ -59,19 +63,23 @@ def submit(
     labels: Labels = None,
     as_json: AsJson = False,
 ) -> None:
-    """Submit a job from a spec in JSON or YAML."""
-    from d2po.spec_files import read_spec
+    """Submit a job, or a pipeline of them, from a spec in JSON or YAML."""
+    from d2po.spec_files import read_spec, steps_of
 
-    spec = read_spec(file, dataset)
-    if labels and isinstance(own := spec.get("labels") or {}, dict):
-        spec["labels"] = own | _labels(labels)
+    steps = steps_of(spec := read_spec(file, dataset))
+    for each in steps.values() or [spec]:
+        if labels and isinstance(own := each.get("labels") or {}, dict):
+            each["labels"] = own | _labels(labels)
     with connected() as client:
-        job = client.submit(spec, idempotency_key=idempotency_key)
+        if steps:
+            jobs = list(client.submit_pipeline(steps, idempotency_key=idempotency_key).values())
+        else:
+            jobs = [client.submit(spec, idempotency_key=idempotency_key)]
     if follow:
-        print(job.id, file=sys.stderr)
-        watch(job.id, as_json)
+        print(*(job.id for job in jobs), sep="\n", file=sys.stderr)
+        watch([job.id for job in jobs], as_json)
     else:
-        print(job.model_dump_json() if as_json else job.id)
+        print(*(job.model_dump_json() if as_json else job.id for job in jobs), sep="\n")
 
 
 @app.command(name="list")
@@ -104,16 +112,18 @@ def status(job_id: JobId, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def watch(job_id: JobId, as_json: AsJson = False) -> None:
-    """Show a job's progress until it ends. Exits with 1 unless it succeeds, and with 4 if it misses a gate."""
+def watch(job_ids: Annotated[list[str], typer.Argument(metavar="JOB...")], as_json: AsJson = False) -> None:
+    """Show jobs' progress until they end. Exits with 1 unless all succeed, and with 4 if one misses a gate."""
     from d2po import display, live
 
+    jobs = []
     with connected() as client:
-        job = client.wait(job_id) if as_json else live.follow(client, job_id)
-    display.show(job.model_dump_json() if as_json else display.describe_job(job))
-    if job.status != "succeeded":
+        for job_id in job_ids:
+            jobs.append(job := client.wait(job_id) if as_json else live.follow(client, job_id))
+            show_one(job, display.describe_job(job), as_json)
+    if any(job.status != "succeeded" for job in jobs):
         raise typer.Exit(ExitCode.FAILED)
-    if job.gate_passed is False:
+    if any(job.gate_passed is False for job in jobs):
         raise typer.Exit(ExitCode.GATE_MISSED)
 
 

@@ -23,9 +23,10 @@ IdempotencyKey = Annotated[str | None, typer.Option(help="With the same key, a r
 def show_table(items: Iterable[Any], columns: str, as_json: bool, limit: int | None = None) -> None:
     """`columns` are fields, separated by spaces."""
     from d2po import display
+    from d2po.tables import describe_items
 
     found = list(islice(items, limit))
-    display.show(json_list(found) if as_json else display.describe_items(found, columns.split()))
+    display.show(json_list(found) if as_json else describe_items(found, columns.split()))
 
 
 def show_one(item: Any, text: str, as_json: bool) -> None:

@@ -42,7 +42,7 @@ class Candidates:
             template_arguments=parsed(row.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict) or None,
         )
 
-    def to_record(self, line: int) -> Record:
+    def to_record(self, line: int, *, with_scores: bool = False) -> Record:
         """Raises SkippedRow where no preference is left."""
         if len(self.conversations) > MAX_RESPONSES:
             raise MalformedRow(f"the prompt has more than the limit of {MAX_RESPONSES} responses")
@@ -67,7 +67,7 @@ class Candidates:
             raise SkippedRow("empty_response")
         if sum(score is not None for _, score in rated) < needed:
             raise SkippedRow("unrated")
-        responses, ranks = _best_first([(response, score) for response, score in rated if score is not None])
+        responses, ranks, scores = _best_first([(response, score) for response, score in rated if score is not None])
         if len(responses) < needed:
             raise SkippedRow("identical_responses")
         if ranks[-1] + 1 < needed:
@@ -77,6 +77,7 @@ class Candidates:
             prompt=prompt,
             responses=responses,
             ranks=ranks if ranks[-1] + 1 < len(ranks) else None,
+            scores=scores if with_scores else None,
             label=self.label,
             **context,
         )
@@ -96,7 +97,7 @@ def _with_system(conversation: list[Message], system: str) -> list[Message]:
     return conversation
 
 
-def _best_first(rated: list[tuple[Message, float]]) -> tuple[list[Message], list[int]]:
+def _best_first(rated: list[tuple[Message, float]]) -> tuple[list[Message], list[int], list[float]]:
     """A response that stands twice counts once, with its mean score."""
     distinct: list[Message] = []
     for response, _ in rated:
@@ -105,4 +106,5 @@ def _best_first(rated: list[tuple[Message, float]]) -> tuple[list[Message], list
     scores = [fmean([score for other, score in rated if other == response]) for response in distinct]
     levels = sorted(set(scores), reverse=True)
     order = sorted(range(len(distinct)), key=lambda index: -scores[index])
-    return [distinct[index] for index in order], [levels.index(scores[index]) for index in order]
+    best_first = [scores[index] for index in order]
+    return [distinct[index] for index in order], list(map(levels.index, best_first)), best_first

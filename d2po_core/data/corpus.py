@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,23 @@ class Corpus:
                 self._responses_before.append(len(self._ranks))
                 self._prompt_digests += digest
                 self.ordinals.append(ordinal)
+        self._map()
+
+    def index(self) -> dict[str, bytes]:
+        """With the file, all that there is to the corpus."""
+        return {name: bytes(part) for name, part in self._parts().items()}
+
+    def restore(self, index: dict[str, bytes]) -> None:
+        """The file is in place already."""
+        for name, part in self._parts().items():
+            part[:] = array(part.typecode, index[name]) if isinstance(part, array) else index[name]
+        self._map()
+
+    def _parts(self) -> dict[str, Any]:
+        names = ("ordinals", "_bounds", "_responses_before", "_ranks", "_prompt_digests")
+        return {name: getattr(self, name) for name in names}
+
+    def _map(self) -> None:
         if len(self):
             self._tokens = np.asarray(np.memmap(self.path, dtype=np.int32, mode="r"))
 

@@ -20,6 +20,7 @@ class Record(BaseModel):
     prompt: list[Message]
     responses: list[Message]
     ranks: list[int] | None = Field(None, description="Only where responses tie. The best have rank 0.")
+    scores: list[float] | None = Field(None, description="In a generated dataset: each response's.")
     label: bool | None = Field(None, description="Of an unpaired row: whether its one response is desirable.")
     form: Form = Field("chat", description="`raw` text gets no chat template. For `either`, the job decides.")
     tools: list[dict[str, Any]] | None = None
@@ -33,7 +34,8 @@ class Record(BaseModel):
     def best_and_worst(self) -> Self:
         if len(self.responses) <= 2:
             return self
-        return self.model_copy(update={"responses": [self.responses[0], self.responses[-1]], "ranks": None})
+        ends = [self.responses[0], self.responses[-1]]
+        return self.model_copy(update={"responses": ends, "ranks": None, "scores": None})
 
     def prompt_digest(self) -> bytes:
         """Equal for rows that ask the same thing."""

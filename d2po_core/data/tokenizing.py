@@ -46,10 +46,9 @@ class Tokenizing:
     skipped: Tally = field(default_factory=Tally)
     altered: Tally = field(default_factory=Tally)
 
-    def conclude(self, usable: int, field: str, reporter: Reporter) -> dict[str, Any]:
-        """Report the counts. `field` names the dataset."""
-        tallies = {"skipped": self.skipped, "altered": self.altered}
-        report = {what: tally.reasons for what, tally in tallies.items()}
+    def conclude(self, usable: int, field: str) -> dict[str, Any]:
+        """The counts. `field` names the dataset."""
+        report = {"skipped": self.skipped.reasons, "altered": self.altered.reasons}
         if not usable:
             raise NoUsableRowsError(
                 f"No row of the {field} suits this model, this objective and a max_length of {self.max_length}: "
@@ -57,9 +56,6 @@ class Tokenizing:
                 field=field,
                 details=report,
             )
-        for what, tally in tallies.items():
-            if tally.reasons:
-                reporter.event("warning", f"Rows of the {field} were {what}: {tally}.", code=f"rows_{what}")
         return report
 
     def entries(self, records: Iterable[Record]) -> Iterator[Entry]:
@@ -106,6 +102,12 @@ class Tokenizing:
             raise SkippedRow("identical_after_chat_template" if alike else "identical_within_max_length")
         changes = {"response_truncated": cut.size < example.size, "identical_response_left_out": fitted is not cut}
         return fitted, [name for name, happened in changes.items() if happened]
+
+
+def report_rows(counts: dict[str, Any], field: str, reporter: Reporter) -> None:
+    for what, reasons in counts.items():
+        if reasons:
+            reporter.event("warning", f"Rows of the {field} were {what}: {Tally(reasons)}.", code=f"rows_{what}")
 
 
 def _without_repeats(example: Example) -> Example:

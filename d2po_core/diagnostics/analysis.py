@@ -11,7 +11,7 @@ from torch import Tensor
 
 from d2po_core.data.example import Example, Tokens
 from d2po_core.data.records import count_records, read_records
-from d2po_core.data.tokenizing import Tokenizing
+from d2po_core.data.tokenizing import Tokenizing, report_rows
 from d2po_core.engine.ranks import local_device
 from d2po_core.engine.scorer import last_logits
 from d2po_core.errors import Interrupted, NonFiniteError
@@ -50,7 +50,8 @@ def analyze(spec: AnalyzeSpec, inputs: Inputs, scratch: Path, reporter: Reporter
     tokenizing = Tokenizing(encoder, DPO(), max_length)
     sample = (record for ordinal, record in enumerate(read_records(inputs.records)) if ordinal in drawn)
     examples = [entry.example for entry in tokenizing.entries(sample)]
-    report = tokenizing.conclude(len(examples), "dataset", reporter)
+    report = tokenizing.conclude(len(examples), "dataset")
+    report_rows(report, "dataset", reporter)
 
     reporter.progress("loading")
     models = [LocalModel(each, precision, scratch).load_plain() for each in (inputs.model, inputs.reference)]

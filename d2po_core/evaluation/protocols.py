@@ -14,6 +14,7 @@ from d2po_core.evaluation.sitting import Result, Rows, Sitting, describe_lengths
 from d2po_core.generation.writers import Answer, Prompt
 from d2po_core.judging.asks import FIVE_LABELS, Ask, Form, Template, fill
 from d2po_core.scoring import alpaca_eval, arena_hard
+from d2po_core.spreadsheets import inert
 
 _LEADERBOARD = (
     *("win_rate", "standard_error", "n_wins", "n_wins_base", "n_draws", "n_total", "discrete_win_rate"),
@@ -87,9 +88,8 @@ class OneOrder:
         )
         sitting.export("annotations.json", annotations)
         with (sitting.exports / "leaderboard.csv").open("w", encoding="utf-8", newline="") as file:
-            name = "'" * model.lstrip().startswith(("=", "+", "-", "@")) + model  # or a spreadsheet would run it
             figures = map((result | {"mode": "community"}).get, _LEADERBOARD)
-            csv.writer(file).writerows([["", *_LEADERBOARD], [name, *figures]])
+            csv.writer(file).writerows([["", *_LEADERBOARD], [inert(model), *figures]])
 
 
 @dataclass(frozen=True)
@@ -128,11 +128,11 @@ class TwoGames:
 
     def _game(self, row: dict[str, Any], verdict: dict[str, Any]) -> dict[str, Any]:
         contest = Contest(row["prompt"], row["answer"], row["baseline"])
-        prompt = _ask(self, contest, verdict["model_shown_first"]).messages
+        prompt = ask_about(self, contest, verdict["model_shown_first"]).messages
         return {"score": verdict["value"], "judgment": {"answer": verdict["reply"]}, "prompt": prompt}
 
 
-def _ask(protocol: Pairwise, contest: Contest, model_first: bool) -> Ask:
+def ask_about(protocol: Pairwise, contest: Contest, model_first: bool) -> Ask:
     shown = (contest.answer, contest.baseline) if model_first else (contest.baseline, contest.answer)
     return Ask(protocol.form, protocol.messages(contest.question, *shown), contest.conversation, shown)
 
@@ -141,7 +141,7 @@ def judge_contests(sitting: Sitting, protocol: Pairwise, contests: Sequence[Cont
     """Identical answers tie without a call."""
     differing = (contest for contest in contests if contest.answer != contest.baseline)
     decided = iter(
-        sitting.decide([_ask(protocol, each, first) for each in differing for first in protocol.orders(each)])
+        sitting.decide([ask_about(protocol, each, first) for each in differing for first in protocol.orders(each)])
     )
     rows = []
     for contest in contests:

@@ -7,11 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-import numpy as np
-
+from d2po_core.data.prompts import evenly
 from d2po_core.data.records import Record
 from d2po_core.errors import EvaluationFailedError
-from d2po_core.generation.writers import Answer, Prompt, Writer
+from d2po_core.generation.writers import Answer, Prompt, Writer, seed_for
 from d2po_core.judging.asks import Ask, Form, Judge, Template, Verdict
 from d2po_core.judging.replies import Replies
 from d2po_core.scoring.assets import Asset, fingerprint
@@ -49,13 +48,13 @@ class Sitting:
         self.departures += [how] * bool(condition)
 
     def sample(self, items: Sequence[T]) -> list[T]:
-        count = min(len(items), self.spec.max_prompts or len(items))
-        self.departs(count < len(items), f"it covers {count} of the {len(items)} questions")
-        return [items[place * len(items) // count] for place in range(count)]
+        drawn = evenly(items, self.spec.max_prompts)
+        self.departs(len(drawn) < len(items), f"it covers {len(drawn)} of the {len(items)} questions")
+        return drawn
 
     def prompt(self, id_: str, record: Record, temperature: float, turn: int = 0) -> Prompt:
-        seed = int(np.random.default_rng([self.spec.seed, turn, *record.prompt_digest()]).integers(2**31))
-        return Prompt(id_, record, self.spec.max_new_tokens, temperature, seed if temperature else 0, turn)
+        seed = seed_for(record, self.spec.seed, turn) if temperature else 0
+        return Prompt(id_, record, self.spec.max_new_tokens, temperature, seed, turn)
 
     def decide(self, asks: Sequence[Ask]) -> list[Verdict]:
         verdicts = self.judge.decide(asks, self.replies, self.spec.max_failure_share)

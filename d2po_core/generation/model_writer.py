@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from d2po_core.data.chat import TEMPLATE_ERRORS, ChatEncoder
@@ -26,7 +27,7 @@ class ModelWriter:
         return self.model.identity
 
     def answer(self, prompts: Sequence[Prompt], replies: Replies) -> list[Answer]:
-        context, requests = context_length(load_config(self.model.source)), []
+        context, requests = self._context, []
         for prompt in prompts:
             tokens = self._tokens(prompt)
             room = min(prompt.max_new_tokens, context - len(tokens)) if context else prompt.max_new_tokens
@@ -44,6 +45,18 @@ class ModelWriter:
 
         keys = [asdict(each) | {"prompt": each.prompt.tolist(), "end": self.encoder.turn_end} for each in requests]
         return [Answer(**reply.value) for reply in replies.get("generating", self.identity, keys, write)]
+
+    def refusal(self, prompt: Prompt) -> str | None:
+        """Why it cannot answer, if it cannot."""
+        try:
+            length = len(self._tokens(prompt))
+        except EvaluationFailedError:
+            return "refused_by_chat_template"
+        return "prompt_fills_the_context" if self._context and length >= self._context else None
+
+    @cached_property
+    def _context(self) -> int | None:
+        return context_length(load_config(self.model.source))
 
     def _tokens(self, prompt: Prompt) -> Tokens:
         """Where the template refuses a system turn, as Gemma's does, that opens the first question."""
@@ -63,4 +76,4 @@ class ModelWriter:
             has_ended = tokens[-1] in stops
             written = tokens[: len(tokens) - has_ended]
             text = str(self.encoder.tokenizer.decode(written, skip_special_tokens=True))
-            yield index, Answer(text.strip(), len(written), cut_off=not has_ended)
+            yield index, Answer(text.strip(), len(written), not has_ended, text[: len(text) - len(text.lstrip())])

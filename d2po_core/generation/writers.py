@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from d2po_core.data.messages import conversation_text
 from d2po_core.data.records import Record
 from d2po_core.errors import InvalidSpecError
@@ -28,6 +30,13 @@ class Answer:
     text: str
     tokens: int | None = None
     cut_off: bool = False
+    opening_space: str = ""
+    """It belongs to the answer where that continues raw text."""
+
+
+def seed_for(record: Record, seed: int, number: int) -> int:
+    """Of a prompt's so-manyth answer. The other prompts have no part in it."""
+    return int(np.random.default_rng([seed, number, *record.prompt_digest()]).integers(2**31))
 
 
 class Writer(Protocol):

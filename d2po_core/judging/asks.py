@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from string import ascii_uppercase
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +18,7 @@ from d2po_core.scoring import alpaca_eval, arena_hard, mt_bench
 Template = Sequence[Sequence[str]]
 """Each turn's role and text, with placeholders in braces."""
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_LIST = re.compile(r"\[\[[A-Z](?: *[,>] *[A-Z])*\]\]")
 _GO_ON = "Go on with your judgment, and end it with the label of your verdict."
 _FUNCTION = "make_partial_leaderboard"
 _RANKED = {"type": "object", "properties": {"model": {"type": "string"}, "rank": {"type": "number"}}}
@@ -52,8 +55,8 @@ class Form:
     labels: Sequence[str]
     """A local model gives no reasons. Its verdict comes from how likely it finds each label after `lead`."""
     from_probabilities: Callable[[Sequence[float]], Any]
-    by_score: Sequence[Any] = ()
-    """For a reward model: the verdicts where the first answer scores higher, the same, and lower."""
+    from_scores: Callable[[Sequence[float]], Any] = list
+    """From a reward model's, for the answers in the order shown."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,35 @@ def _rating(ask: Ask, call: Call) -> Verdict:
     return _required(mt_bench.read_rating(reply, ask.answers), reply, cut_off=_is_cut_off(choice))
 
 
-_PREFERENCES = (1.0, alpaca_eval.DRAW, 2.0)
+def _by_higher_score(first: Any, neither: Any, second: Any) -> Callable[[Sequence[float]], Any]:
+    return lambda scores: first if scores[0] > scores[1] else second if scores[0] < scores[1] else neither
+
+
+def _places(scores: Sequence[float], ranked: int) -> list[int | None]:
+    return [ahead if (ahead := sum(other > own for other in scores)) < ranked else None for own in scores]
+
+
+def ranking_form(answers: int, ranked: int) -> Form:
+    """The verdict has each answer's place, or None below the top `ranked`."""
+    letters = ascii_uppercase[:answers]
+
+    def from_server(ask: Ask, call: Call) -> Verdict:
+        choice = call(ask.body())["choices"][0]
+        reply = reply_text(choice)
+        # A list that an answer holds too may be one that the judge only quotes.
+        lists = [match for match in _LIST.findall(reply) if not any(match in answer for answer in ask.answers)]
+        named = re.findall("[A-Z]", lists[-1]) if lists else []
+        is_whole = len(set(named)) == len(named) >= min(ranked, answers - 1) and set(named) <= set(letters)
+        places = [named.index(letter) if letter in named[:ranked] else None for letter in letters]
+        return _required(places if is_whole else None, reply, cut_off=_is_cut_off(choice))
+
+    by_size = partial(_places, ranked=ranked)
+    return Form(
+        f"top_{ranked}_of_{answers}", FIVE_LABELS.options, from_server, "Ranking: [[", letters, by_size, by_size
+    )
+
+
+_PREFERENCES = _by_higher_score(1.0, alpaca_eval.DRAW, 2.0)
 ANNOTATORS = {
     "logprob": Form(
         name="logprob",
@@ -127,7 +158,7 @@ ANNOTATORS = {
         lead="",
         labels=("m", "M"),
         from_probabilities=lambda chances: 1 + chances[1],
-        by_score=_PREFERENCES,
+        from_scores=_PREFERENCES,
     ),
     "function": Form(
         name="function",
@@ -141,7 +172,7 @@ ANNOTATORS = {
         lead='{"ordered_models": [{"rank": 1, "model": "',
         labels=('m"', 'M"'),
         from_probabilities=lambda chances: 1.0 + int(np.argmax(chances)),
-        by_score=_PREFERENCES,
+        from_scores=_PREFERENCES,
     ),
 }
 FIVE_LABELS = Form(
@@ -151,7 +182,7 @@ FIVE_LABELS = Form(
     lead="Verdict: [[",
     labels=[f"{label}]]" for label in arena_hard.VERDICTS],
     from_probabilities=lambda chances: list(arena_hard.VERDICTS)[int(np.argmax(chances))],
-    by_score=("A>B", "A=B", "B>A"),
+    from_scores=_by_higher_score("A>B", "A=B", "B>A"),
 )
 RATING = Form(
     name="rating",
@@ -160,4 +191,11 @@ RATING = Form(
     lead="Rating: [[",
     labels=[f"{rating}]]" for rating in range(1, 11)],
     from_probabilities=lambda chances: 1.0 + int(np.argmax(chances)),
+)
+SCORE = replace(
+    RATING,
+    name="score",
+    # The expected rating, since a local judge's likeliest one is the same for most answers.
+    from_probabilities=lambda chances: float(np.dot(chances, range(1, 11))),
+    from_scores=lambda scores: scores[0],
 )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any, Protocol
 
 from d2po_core.data.messages import said
@@ -74,11 +75,12 @@ class RewardJudge:
         if cut := sum(reply.value.get("truncated", False) for reply in scored):
             message = f"{cut / len(scored):.0%} of the answers were cut to the reward model's context."
             replies.reporter.event("warning", message, code="judge_context")
-        return [_compare(*each) for each in zip(asks, scored[::2], scored[1::2], strict=True)]
+        rest = iter(scored)
+        return [_from_rewards(ask, list(islice(rest, len(ask.answers)))) for ask in asks]
 
 
-def _compare(ask: Ask, first: Reply, second: Reply) -> Verdict:
-    if failure := first.failure or second.failure:
+def _from_rewards(ask: Ask, scored: list[Reply]) -> Verdict:
+    if failure := next((reply.failure for reply in scored if reply.failure), None):
         return Verdict(None, failure)
-    one, other = first.value["score"], second.value["score"]
-    return Verdict(ask.form.by_score[1 + (one < other) - (one > other)], f"The rewards are {one:.4g} and {other:.4g}.")
+    scores = [reply.value["score"] for reply in scored]
+    return Verdict(ask.form.from_scores(scores), f"The rewards are {' and '.join(f'{each:.4g}' for each in scores)}.")

@@ -68,6 +68,8 @@ class Replies:
     max_cost: float | None = None
     recalled: Counter[str] = field(default_factory=Counter)
     """How many needed no call, by phase."""
+    around: tuple[int, int] = (0, 0)
+    """For the progress of work that is asked for in parts: the requests before this part, and those after."""
 
     def get(
         self, phase: str, who: Any, requests: Sequence[Any], produce: Produce, failure_share: float = 0
@@ -91,13 +93,16 @@ class Replies:
         def should_stop() -> bool:
             return has_failed() or self.reporter.stop_requested()
 
-        self.reporter.progress(phase, len(found), total)
+        def report() -> None:
+            self.reporter.progress(phase, self.around[0] + len(found), total + sum(self.around))
+
+        report()
         for index, reply in produce(missing, lambda: should_stop() or is_spent()) if missing else ():
             cost += reply.usage.get("cost", 0)
             failures += [reply] * bool(reply.failure)
             self.store.keep({} if reply.failure else {keys[index]: reply.value}, reply.usage)
             found[keys[index]] = reply
-            self.reporter.progress(phase, len(found), total)
+            report()
         if self.reporter.stop_requested():
             raise Interrupted
         kept = f"The {len(found) - len(failures)} of {total} that succeeded are kept"

@@ -1,7 +1,7 @@
 """A model that a job runs but does not train."""
 
 import gc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ class LocalModel:
     source: ModelSource
     precision: str
     scratch: Path
+    _checked: dict[int, AttentionPath] = field(default_factory=dict, init=False, compare=False)
+    """By the length up to which the path was checked."""
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -37,9 +39,10 @@ class LocalModel:
 
     def load(self, longest: int) -> tuple[Model, AttentionPath]:
         """With the fastest attention path that it may use, up to `longest` tokens."""
-        gc.collect()
-        path = choose_path(self._whole(), self.precision, longest, local_device()).path
-        model = self.load_plain()
+        if longest > max(self._checked, default=0):
+            gc.collect()
+            self._checked[longest] = choose_path(self._whole(), self.precision, longest, local_device()).path
+        model, path = self.load_plain(), self._checked[max(self._checked)]
         return model, path if type(model.get_output_embeddings()) is torch.nn.Linear else "plain"
 
     def _whole(self) -> ModelSource:

@@ -8,10 +8,12 @@ from d2po_core.errors import InvalidSpecError
 
 JOB_PREFIX = "job:"
 ALIAS_PREFIX = "alias:"
+STEP_PREFIX = "step:"
+"""In a pipeline: what another of its steps will make."""
 HUB_PART = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _HUB_NAME = re.compile(rf"({HUB_PART}/)?{HUB_PART}(@{HUB_PART}(/{HUB_PART})*)?")
 _STORED_NAME = re.compile(
-    rf"{JOB_PREFIX}[A-Za-z0-9_]{{1,64}}(@[1-9][0-9]{{0,8}})?|{ALIAS_PREFIX}[A-Za-z0-9_.-]{{1,64}}"
+    rf"{JOB_PREFIX}[A-Za-z0-9_]{{1,64}}(@[1-9][0-9]{{0,8}})?|({ALIAS_PREFIX}|{STEP_PREFIX})[A-Za-z0-9_.-]{{1,64}}"
 )
 
 

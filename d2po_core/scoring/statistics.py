@@ -14,7 +14,7 @@ _SLIGHT_PENALTY = 1e-7
 """Keeps a fit finite where a model never loses."""
 
 
-def wilson_interval(rate: float, count: int) -> tuple[float, float]:
+def wilson_interval(rate: float, count: float) -> tuple[float, float]:
     """At 95%. For scores between 0 and 1 it errs wide, since none vary more than wins and losses do."""
     centre = rate + Z**2 / (2 * count)
     reach = Z * math.sqrt(rate * (1 - rate) / count + Z**2 / (4 * count**2))

@@ -17,6 +17,11 @@ from pydantic_core import InitErrorDetails
 from d2po_core.models.names import check_model_name
 
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+DatasetName = Annotated[
+    str,
+    Field(pattern=r"^(job:|step:)?[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"),
+    AfterValidator(lambda name: name.removeprefix("job:")),  # a generated dataset has its job's id
+]
 ModelName = Annotated[str, Field(max_length=1024), AfterValidator(check_model_name)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 ShortText = Annotated[str, Field(max_length=255, pattern=r"^[^\x00]*$")]
@@ -54,14 +59,3 @@ def chosen_by(field: str, *names: str) -> Discriminator:
 
     message = f"Should be an object whose {field} is one of {', '.join(names)}"
     return Discriminator(name_of, custom_error_type=f"unknown_{field}", custom_error_message=message)
-
-
-def set_field(fields: dict[str, Any], path: str, value: Any) -> None:
-    """`path` is dotted, with numbers for the items of lists. Objects that are unset on the way are made."""
-    inner: Any = fields
-    *parents, last = path.split(".")
-    for part in parents:
-        if isinstance(inner, dict) and inner.get(part) is None:
-            inner[part] = {}
-        inner = inner[int(part) if isinstance(inner, list) else part]
-    inner[int(last) if isinstance(inner, list) else last] = value

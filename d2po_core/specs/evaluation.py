@@ -4,12 +4,13 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, Tag, model_validator
 
-from d2po_core.specs.base import Identifier, ModelName, Seed, Spec, chosen_by, conflict
+from d2po_core.specs.base import DatasetName, Identifier, ModelName, Seed, Spec, chosen_by, conflict
 
 PAPER_TASKS = dict.fromkeys(("mmlu", "gsm8k", "minerva_math", "ifeval", "truthfulqa_mc2"), 0)
 PAPER_TASKS |= {"arc_challenge": 25, "hellaswag": 10, "winogrande": 5}
 MaxNewTokens = Annotated[int, Field(ge=1, le=32_768, description="The longest answer.")]
 MaxPrompts = Annotated[int | None, Field(ge=1, le=100_000, description="More prompts than this are sampled evenly.")]
+Rubric = Annotated[str | None, Field(min_length=1, max_length=20_000, description="What makes an answer better.")]
 Annotator = Annotated[
     Literal["logprob", "function"],
     Field(description="How AlpacaEval's judge answers. The leaderboard uses the first, the D2PO paper the second."),
@@ -72,13 +73,25 @@ class Gated(Spec):
         return self
 
 
-class Judged(Gated):
+class Judging(Spec):
+    """Answers are written, and a judge is asked about them."""
+
     judge: JudgeChoice = Field(description="Who judges the answers.")
     max_prompts: MaxPrompts = None
     max_new_tokens: MaxNewTokens = 1024
     max_cost: float | None = Field(None, gt=0, description="Stop calling servers once they have cost this much.")
-    max_failure_share: float = Field(0.05, ge=0, le=0.5, description="More failed verdicts fail the evaluation.")
+    max_failure_share: float = Field(0.05, ge=0, le=0.5, description="More failed verdicts fail the job.")
     seed: Seed = Field(0, description="Decides sampled answers.")
+
+    @model_validator(mode="after")
+    def _rubric_is_read(self) -> Self:
+        if getattr(self, "rubric", None) and not self.judge.reads_prompts:
+            raise conflict("rubric", "A reward model would not read it")
+        return self
+
+
+class Judged(Judging, Gated):
+    pass
 
 
 class Compared(Judged):
@@ -91,22 +104,16 @@ class Custom(Compared):
 
     metrics = ("win_rate", "length_adjusted_win_rate")
     benchmark: Literal["custom"] = "custom"
-    prompts: Identifier | None = Field(None, description="A dataset's id. Unset: the training job's held-out rows.")
+    prompts: DatasetName | None = Field(None, description="A dataset's id. Unset: the training job's held-out rows.")
     protocol: Literal["arena_hard", "alpaca_eval"] = Field(
         "arena_hard", description="Both orders with five verdicts, or one order with two."
     )
     annotator: Annotator = "logprob"
-    rubric: str | None = Field(None, min_length=1, max_length=20_000, description="What makes an answer better.")
+    rubric: Rubric = None
     max_prompts: MaxPrompts = 200
     calibration_pairs: int = Field(
         64, ge=0, le=10_000, description="The most labelled pairs on which to test the judge against your labels."
     )
-
-    @model_validator(mode="after")
-    def _rubric_is_read(self) -> Self:
-        if self.rubric and not self.judge.reads_prompts:
-            raise conflict("rubric", "A reward model would not read it")
-        return self
 
 
 class AlpacaEval(Compared):

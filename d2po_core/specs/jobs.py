@@ -1,25 +1,36 @@
-"""The kinds of job that a user submits."""
+"""What all jobs share, and those that train, analyse or evaluate one model."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, Tag, TypeAdapter, model_validator
+from pydantic import Field, model_validator
 
 from d2po_core.judging.servers import ServerKind
 from d2po_core.models.names import is_stored
-from d2po_core.specs.base import Identifier, Labels, ModelName, Priority, Seed, Spec, chosen_by, conflict, set_field
+from d2po_core.specs.base import (
+    DatasetName,
+    Identifier,
+    Labels,
+    ModelName,
+    Priority,
+    Seed,
+    Spec,
+    conflict,
+)
 from d2po_core.specs.datasets import Key
 from d2po_core.specs.evaluation import Capabilities, Custom, Evaluation, check_one_of
 from d2po_core.specs.objectives import D2PO, OBJECTIVE_NAMES, Objective, uses_reference
 from d2po_core.specs.training import Resources, Training
 
+Precision = Literal["auto", "bf16", "fp32"]
 TextFormat = Literal["auto", "chat", "raw"]
-_MODEL = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, `alias:NAME`, or a folder under an allowed root."
+MODEL_NAMES = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, `alias:NAME`, or a folder under an allowed root."
 _KINDS_OF_NAME = {
-    **dict.fromkeys(("model", "reference_model", "reward_model", "base_model"), "model"),
+    **dict.fromkeys(("model", "models", "reference_model", "reward_model", "base_model"), "model"),
     **dict.fromkeys(("dataset", "validation_dataset", "prompts"), "dataset"),
     **{
         "server": ServerKind.JUDGE,
+        "servers": ServerKind.JUDGE,
         "scorer": ServerKind.SCORER,
         "style_pool": "evaluation",
         "answers": "answers",
@@ -47,12 +58,21 @@ class ModelJob(Spec):
         """Everything outside itself that the spec names: its kind, the field that names it, and the name."""
         return _names(self, "")
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
-        """With other names in some of the fields that `names()` gives."""
-        fields = self.model_dump(mode="json")
-        for path, name in names.items():
-            set_field(fields, path, name)
-        return self.model_validate(fields)
+    def renamed(self, meanings: Mapping[str, str]) -> Self:
+        """With what aliases and steps stand for."""
+
+        def replaced(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {field: inner if field == "labels" else replaced(inner) for field, inner in value.items()}
+            if isinstance(value, list):
+                return list(map(replaced, value))
+            return meanings.get(value, value) if isinstance(value, str) else value
+
+        return self.model_validate(replaced(self.model_dump(mode="json")))
+
+    def budgeted_parts(self) -> dict[str, Spec]:
+        """Those that may have a `max_cost`, by the prefix of their fields."""
+        return {f"{path}.": evaluation for path, evaluation in self.evaluations_by_path().items()}
 
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {}
@@ -84,10 +104,10 @@ class TrainSpec(ModelJob):
     """A training job."""
 
     kind: Literal["train"] = "train"
-    model: ModelName = Field(description=_MODEL)
+    model: ModelName = Field(description=MODEL_NAMES)
     reference_model: ModelName | None = Field(None, description="Unset: `model` as it is before training.")
-    dataset: Identifier = Field(description="The id of a dataset.")
-    validation_dataset: Identifier | None = Field(None, description="Held-out pairs, in place of a split.")
+    dataset: DatasetName = Field(description="The id of a dataset, or of a `generate` job.")
+    validation_dataset: DatasetName | None = Field(None, description="Held-out pairs, in place of a split.")
     objective: Objective = Field(D2PO(), description=f"What is optimised, by `name`: {', '.join(OBJECTIVE_NAMES)}.")
     training: Training = Field(Training(), description="How the weights are updated.")
     evaluations: list[Evaluation] = Field([], max_length=16, description="Run after training, each as its own job.")
@@ -119,13 +139,13 @@ class AnalyzeSpec(ModelJob):
     """The paper's diagnostics. With a `model` of `job:ID`, what is unset is taken from that job."""
 
     kind: Literal["analyze"]
-    model: ModelName = Field(description=_MODEL)
+    model: ModelName = Field(description=MODEL_NAMES)
     reference_model: ModelName | None = Field(None, description="The model before training.")
-    dataset: Identifier | None = Field(None, description="The pairs to score.")
+    dataset: DatasetName | None = Field(None, description="The pairs to score.")
     max_pairs: int = Field(1000, ge=1, le=100_000, description="The size of the sample.")
     max_length: int = Field(2048, ge=8, le=2**20, description="Tokens of a prompt plus one response.")
     objective: D2PO | None = Field(None, description="The D2PO loss to set against DPO's, at the same `beta`.")
-    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="Of both models' forward passes.")
+    precision: Precision = Field("auto", description="Of both models' forward passes.")
     seed: Seed = Field(0, description="Decides the sample.")
 
     def inherited_fields(self) -> list[str]:
@@ -144,11 +164,11 @@ class EvaluateSpec(ModelJob):
     """One benchmark. Give one of `model`, `server` and `answers`."""
 
     kind: Literal["evaluate"]
-    model: ModelName | None = Field(None, description=_MODEL)
+    model: ModelName | None = Field(None, description=MODEL_NAMES)
     server: Identifier | None = Field(None, description="A server in `D2PO_JUDGES` to evaluate.")
     answers: Identifier | None = Field(None, description="The id of uploaded answers to evaluate.")
     evaluation: Evaluation = Field(description="The benchmark and its settings.")
-    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="For `job:ID`, `auto` is that of training.")
+    precision: Precision = Field("auto", description="For `job:ID`, `auto` is that of training.")
 
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {"evaluation": self.evaluation}
@@ -168,13 +188,3 @@ class EvaluateSpec(ModelJob):
         if self.inherited_fields() and not is_stored(self.model or ""):
             raise conflict(self.inherited_fields()[0], "Is required unless the model is job:ID")
         return self
-
-
-JOB_KINDS = ("train", "evaluate", "analyze")
-JobSpec = Annotated[
-    Annotated[TrainSpec, Tag("train")]
-    | Annotated[EvaluateSpec, Tag("evaluate")]
-    | Annotated[AnalyzeSpec, Tag("analyze")],
-    chosen_by("kind", *JOB_KINDS),
-]
-JOB_SPECS: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)

@@ -73,6 +73,10 @@ class Resources(Spec):
     pool: Identifier = Field("default", description="Only workers of this pool take the job.")
     min_gpu_memory_gb: float | None = Field(None, gt=0, description="The least memory of each GPU, in GiB.")
 
+    def one_device(self) -> Self:
+        """Of the same kind, for work that would leave the rest idle."""
+        return self.model_copy(update={"nodes": 1, "gpus": 0 if self.gpus == 0 else None})
+
     @model_validator(mode="after")
     def _memory_needs_a_gpu(self) -> Self:
         if self.gpus == 0 and self.min_gpu_memory_gb:

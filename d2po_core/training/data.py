@@ -1,16 +1,16 @@
 """Tokenises a job's records, decides which are held out, and works out which tokens need computing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from d2po_core.data.chat import ChatEncoder
 from d2po_core.data.corpus import Corpus, Lengths
 from d2po_core.data.records import Record, read_records
-from d2po_core.data.tokenizing import Tokenizing
+from d2po_core.data.tokenizing import Tokenizing, report_rows
 from d2po_core.errors import NoUsableRowsError
 from d2po_core.host import Reporter
 from d2po_core.objectives.weights import reaches
@@ -18,6 +18,7 @@ from d2po_core.specs import TrainSpec
 from d2po_core.specs.objectives import KTO
 from d2po_core.training.findings import Findings
 from d2po_core.training.schedule import Indices, Schedule, split_by_prompt
+from d2po_core.training.token_cache import TokenCache
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,18 @@ class PreparedData:
     def mismatched(self, index: int) -> int:
         return self.examples + index
 
+    def also_serving(self, other: "PreparedData", *, needs_reference: bool) -> Self:
+        """With the needs of another run on the same corpus, which may hold out other pairs."""
+        whole = np.maximum(self.held_out_needs, other.held_out_needs)
+        cut = np.maximum(self.training_needs, other.training_needs * needs_reference)
+        return replace(
+            self,
+            training_needs=np.where(whole, 0, cut),
+            held_out_needs=whole,
+            largest_example=max(self.largest_example, other.largest_example),
+            longest_sequence=max(self.longest_sequence, other.longest_sequence),
+        )
+
     def held_out_records(self) -> Iterator[Record]:
         wanted = {self.corpus.ordinals[index] for index in self.held_out}
         return (record for ordinal, record in enumerate(self.held_out_file) if ordinal in wanted)
@@ -61,13 +74,20 @@ def prepare_data(
     validation: RecordFile | None,
     tokens_file: Path,
     reporter: Reporter,
+    cache: TokenCache | None = None,
 ) -> PreparedData:
     corpus, findings = Corpus(tokens_file), Findings(spec.objective)
-    report = _add(corpus, spec, encoder, records, "dataset", reporter)
+    files = {"dataset": records} | ({"validation_dataset": validation} if validation else {})
+    if not (counts := cache and cache.fetch(corpus)):
+        counts = {field: _add(corpus, spec, encoder, file, field) for field, file in files.items()}
+        if cache:
+            cache.keep(corpus, counts)
+    for field, (_, reasons) in counts.items():
+        report_rows(reasons, field, reporter)
+    report = counts["dataset"][1]
     if validation:
-        training = np.arange(len(corpus))
-        report["validation_dataset"] = _add(corpus, spec, encoder, validation, "validation_dataset", reporter)
-        held_out = np.arange(len(training), len(corpus))
+        report["validation_dataset"] = counts["validation_dataset"][1]
+        training, held_out = np.split(np.arange(len(corpus)), [counts["dataset"][0]])
         findings.find_leaks(records.path, validation.path)
     else:
         training, held_out = split_by_prompt(corpus, spec.training.validation_fraction, spec.training.seed)
@@ -120,9 +140,10 @@ def _one_prompt(consequence: str) -> NoUsableRowsError:
 
 
 def _add(
-    corpus: Corpus, spec: TrainSpec, encoder: ChatEncoder, records: RecordFile, field: str, reporter: Reporter
-) -> dict[str, Any]:
+    corpus: Corpus, spec: TrainSpec, encoder: ChatEncoder, records: RecordFile, field: str
+) -> tuple[int, dict[str, Any]]:
+    """How many examples it adds, and what became of the other rows."""
     before = len(corpus)
     tokenizing = Tokenizing(encoder, spec.objective, spec.training.max_length, spec.training.max_response_length)
     corpus.extend(tokenizing.entries(records))
-    return tokenizing.conclude(len(corpus) - before, field, reporter)
+    return len(corpus) - before, tokenizing.conclude(len(corpus) - before, field)

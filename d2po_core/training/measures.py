@@ -1,7 +1,8 @@
 """The loss of an example with the figures reported beside it, and their means over held-out examples."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from torch import Tensor
@@ -43,6 +44,8 @@ class Measures:
     objective: Objective
     data: PreparedData
     reference: FrozenScores | None
+    wins_by_prompt: dict[str, float] = field(default_factory=dict)
+    """The latest held-out accuracy, for each prompt's digest."""
 
     def by_engine(self, engine: Engine) -> Scoring:
         def score(indices: Sequence[int]) -> Iterator[Scores]:
@@ -85,7 +88,13 @@ class Measures:
     def held_out(self, policy: Scoring) -> Figures:
         indices = self.data.held_out.tolist()
         update = self.update(indices, 0, policy)
-        return mean_figures([self._held_out(*each, update) for each in zip(indices, policy(indices), strict=True)])
+        rows = [self._held_out(*each, update) for each in zip(indices, policy(indices), strict=True)]
+        wins = defaultdict(list)
+        for index, row in zip(indices, rows, strict=True):
+            if "accuracy" in row:
+                wins[self.data.corpus.prompt_digest(index).hex()].append(row["accuracy"])
+        self.wins_by_prompt.update((prompt, fmean(own)) for prompt, own in wins.items())
+        return mean_figures(rows)
 
     def _held_out(self, index: int, uncut: Scores, update: Update) -> Figures:
         """`accuracy` compares mean token log-probabilities on uncut responses, so no γ, β or reference enters it."""

@@ -1,6 +1,7 @@
 """One training run from start to finish."""
 
 import gc
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 
+from d2po_core.data.chat import ChatEncoder
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.reference import FrozenScores
 from d2po_core.host import Host
@@ -25,6 +27,7 @@ from d2po_core.training.inputs import Inputs
 from d2po_core.training.loop import Trainer
 from d2po_core.training.measures import Measures
 from d2po_core.training.resolve import resolve_encoder, resolve_training, with_schedule
+from d2po_core.training.token_cache import TokenCache
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,15 @@ class Trained:
     folder: Path
     """The exported model, on the first rank's node."""
     data: PreparedData
+    held_out_wins: dict[str, float]
+    """Held-out accuracy by prompt, with which runs can be compared pair by pair."""
 
 
 def train(spec: TrainSpec, inputs: Inputs, host: Host, ranks: Ranks) -> Trained:
     host.progress("preparing")
     checkpoints = Checkpoints(host, ranks)
     resumed = checkpoints.fetch()
-    precisions = set(ranks.gather(resolve_precision(spec.training.precision, ranks.device)))
-    precision = resumed.plan.precision if resumed else "fp32" if "fp32" in precisions else "bf16"
-    spec, encoder = resolve_encoder(resolve_training(spec, inputs, precision, host), inputs, host)
-    validation = RecordFile(inputs.validation_records) if inputs.validation_records else None
-    tokens_file = host.scratch / f"tokens-{ranks.rank}"
-    data = prepare_data(spec, encoder, RecordFile(inputs.records), validation, tokens_file, host)
-    spec = with_schedule(spec, data.schedule)
+    spec, encoder, data, were_tokens_kept = _prepare(spec, inputs, resumed, host, ranks)
     host.resolved(spec.model_dump(mode="json"))
 
     host.progress("loading")
@@ -78,9 +77,38 @@ def train(spec: TrainSpec, inputs: Inputs, host: Host, ranks: Ranks) -> Trained:
         "held_out": {"before": before, "after": last["validation"]} if before else None,
         "data": data.report,
         "reference_pairs_computed": reference.computed if reference else 0,
+        "tokens_reused": were_tokens_kept,
         "plan": asdict(policy.engine.plan),
     }
-    return Trained(spec, result, folder, data)
+    return Trained(spec, result, folder, data, measures.wins_by_prompt)
+
+
+def fill_caches(specs: Sequence[TrainSpec], inputs: Inputs, host: Host, ranks: Ranks) -> dict[str, Any]:
+    """Tokenise, and score the untrained model as far as any of the runs needs. They must share their tokens."""
+    host.progress("preparing")
+    # The last one scores: it has a reference if any has, and needs the least memory.
+    *others, spec = sorted(specs, key=lambda spec: (uses_reference(spec.objective), bool(spec.training.lora)))
+    spec, _, data, _ = _prepare(spec, inputs, None, host, ranks)
+    for other in others:
+        own = _prepare(other, inputs, None, host, ranks)[2]
+        data = data.also_serving(own, needs_reference=uses_reference(other.objective))
+    host.progress("loading")
+    _, start, reference = _load_and_score(spec, inputs, Assembler(spec.training, data, ranks, host), None)
+    return {"reference_pairs_computed": (reference or start).computed}
+
+
+def _prepare(
+    spec: TrainSpec, inputs: Inputs, resumed: RunState | None, host: Host, ranks: Ranks
+) -> tuple[TrainSpec, ChatEncoder, PreparedData, bool]:
+    """The resolved spec, its encoder, its data, and whether the tokens came from the cache."""
+    precisions = set(ranks.gather(resolve_precision(spec.training.precision, ranks.device)))
+    precision = resumed.plan.precision if resumed else "fp32" if "fp32" in precisions else "bf16"
+    spec, encoder = resolve_encoder(resolve_training(spec, inputs, precision, host), inputs, host)
+    validation = RecordFile(inputs.validation_records) if inputs.validation_records else None
+    tokens = TokenCache(host.cache, spec, inputs, encoder, may_write=ranks.is_first)
+    (tokens_file := host.scratch / f"tokens-{ranks.rank}").unlink(missing_ok=True)  # an earlier corpus may map it
+    data = prepare_data(spec, encoder, RecordFile(inputs.records), validation, tokens_file, host, tokens)
+    return with_schedule(spec, data.schedule), encoder, data, tokens.was_used
 
 
 def _load_and_score(

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, delete, func, select
 
 from d2po_core.errors import ConflictError, NotFoundError
-from d2po_core.specs.jobs import JOB_KINDS
+from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store import ledger
 from d2po_store.database import database_time
 from d2po_store.deletion import delete_job

@@ -29,6 +29,10 @@ class Kind(StrEnum):
     TRAIN = "train"
     EVALUATE = "evaluate"
     ANALYZE = "analyze"
+    GENERATE = "generate"
+    SWEEP = "sweep"
+    TOURNAMENT = "tournament"
+    PREPARE = "prepare"
     CHECK_DATASET = "check_dataset"
     CHECK_ACCESS = "check_access"
     IMPORT_MODEL = "import_model"
@@ -83,12 +87,16 @@ class Job(View):
     has_model: bool
     model_uri: str | None = Field(None, description="The model's folder in object storage.")
     gate_passed: bool | None = Field(description="Null unless the job has a gate and has succeeded.")
-    usage: Usage | None = Field(description="Of servers, by an evaluation.")
+    usage: Usage | None = Field(description="Of servers.")
     gpu_hours: float
     stored_bytes: int
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+
+
+class PipelineJobs(View):
+    jobs: dict[str, Job] = Field(description="By step, each after those that it waits for.")
 
 
 class JobChange(Spec):

@@ -11,7 +11,8 @@ import torch
 import yaml
 
 from d2po import ApiError
-from d2po_store.objects import Objects, checksum
+from d2po_core.checksums import checksum
+from d2po_store.objects import Objects
 from tests.support.runs import weights
 from tests.support.servers import wait_for
 from tests.support.tiny import EXAMPLE_DATA

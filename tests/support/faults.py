@@ -18,8 +18,8 @@ import psutil
 import pytest
 import redis
 
+from d2po_core.checksums import checksum
 from d2po_store.models import PAPERS
-from d2po_store.objects import checksum
 from d2po_store.tables import CheckpointRow, JobRow, SeatRow
 from d2po_store.views.jobs import Queue, Status
 from d2po_store.wakeups import WAKE_TASK, Wakeups
@@ -145,8 +145,9 @@ class Ordeal:
     def terminate_without_grace(self):
         """A pre-emption that leaves no time for a checkpoint."""
         job, store = self._training(), self.service.store()
-        frozen = self._runners()
-        self._signal(frozen, signal.SIGSTOP)
+        with store.write() as session:  # or a runner could be frozen with SQLite's only write lock
+            session.connection()
+            self._signal(frozen := self._runners(), signal.SIGSTOP)
         self.service.worker.terminate()
 
         def has_noticed():

@@ -25,6 +25,9 @@ def _verdict(request):
     answers = ["".join(groups) for groups in _ANSWERS.findall(text)]
     if len(answers) == 1:
         return {"message": {"content": f"Rating: [[{rating_of(answers[0])}]]"}}
+    if len(answers) > 2:
+        ranked = sorted(range(len(answers)), key=lambda place: len(answers[place]))
+        return {"message": {"content": f"So: [[{', '.join('ABCDEFGH'[place] for place in ranked)}]]"}}
     first, second = map(len, answers)
     lead = 1 if request["model"] == "likes-first" else (first < second) - (first > second)
     if request.get("logprobs"):

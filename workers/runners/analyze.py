@@ -13,13 +13,10 @@ def run(host: JobHost) -> Outcome:
     spec = _completed(host, AnalyzeSpec.model_validate(host.job.spec))
     spec, data = analyze(spec, fetch_inputs(host, spec), host.scratch, host)
     host.resolved(spec.model_dump(mode="json"))
-    folder, analysis = host.scratch / "files", Analysis(**data)
-    folder.mkdir()
-    draw_figures(data, folder)
-    (folder / "analysis.json").write_text(analysis.model_dump_json(), encoding="utf-8")
-    files = host.objects.put_folder(host.attempt.key("files"), folder)
-    summary = analysis.model_dump(mode="json", include={"pairs", "data"})
-    return Outcome(ending="finished", result=summary, artifacts={"files": files})
+    analysis = Analysis(**data)
+    draw_figures(data, host.files)
+    (host.files / "analysis.json").write_text(analysis.model_dump_json(), encoding="utf-8")
+    return host.finished(analysis.model_dump(mode="json", include={"pairs", "data"}))
 
 
 def _completed(host: JobHost, spec: AnalyzeSpec) -> AnalyzeSpec:

@@ -1,16 +1,19 @@
 """Fetches what a spec names."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import httpx
 from filelock import FileLock
+from huggingface_hub import constants
 
 from d2po_core.errors import ModelNotFoundError
 from d2po_core.models import names
-from d2po_core.models.sources import ModelFinder
-from d2po_core.specs import AnalyzeSpec, TrainSpec
+from d2po_core.models.sources import HUB_ERRORS, ModelFinder
+from d2po_core.specs import AnalyzeSpec, ModelJob, TrainSpec
 from d2po_core.training.inputs import Inputs
 from d2po_store import ledger
 from d2po_store.attempts import get_checkpoint
@@ -49,6 +52,16 @@ def model_finder(host: JobHost, *, weights: bool = True) -> ModelFinder:
         fetch_job_model=partial(_fetch_job_model, host, weights),
         weights=weights,
     )
+
+
+def look_up_hub_models(host: JobHost, spec: ModelJob) -> None:
+    """Fails where the hub refuses one, and pins the others' commits."""
+    finder = model_finder(host, weights=False)
+    for kind, field, name in spec.names():
+        # Offline, only the cache of the worker that runs the job can tell.
+        if kind == "model" and names.is_on_hub(name) and not constants.HF_HUB_OFFLINE:
+            with suppress(*HUB_ERRORS, httpx.HTTPError):  # a hub that is down has not said no
+                finder.find(name, field)
 
 
 def fetch_template(host: JobHost, name: str | None) -> str | None:

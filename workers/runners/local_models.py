@@ -1,71 +1,61 @@
-"""The models that an evaluation runs itself. Importing this loads torch."""
+"""The models that a job runs but does not train. Importing this loads torch."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from d2po_core.engine.ranks import local_device
-from d2po_core.evaluation.capabilities import CapabilityChecks
-from d2po_core.evaluation.sitting import Result
 from d2po_core.generation.model_writer import ModelWriter
 from d2po_core.judging.asks import Judge
 from d2po_core.judging.judges import RewardJudge
 from d2po_core.judging.local_judges import ModelJudge, ModelRewards
-from d2po_core.judging.replies import Replies
 from d2po_core.models.loading import load_encoder, resolve_precision
 from d2po_core.models.local import LocalModel
 from d2po_core.specs import EvaluateSpec
-from d2po_core.specs.evaluation import Capabilities, JudgeChoice
+from d2po_core.specs.evaluation import JudgeChoice
+from d2po_core.specs.on_policy import GenerateSpec
+from d2po_core.specs.tournaments import TournamentSpec
 from d2po_core.training.inputs import Inputs
 from d2po_core.training.resolve import resolve_encoder
 from workers.host import JobHost
-from workers.runners.inputs import Origin, fetch_template, model_finder
+from workers.runners.inputs import Origin, fetch_template, model_finder, origin_of
+
+Answering = TypeVar("Answering", EvaluateSpec, GenerateSpec, TournamentSpec)
 
 
-class LocalModels:
-    def __init__(self, host: JobHost, spec: EvaluateSpec, origin: Origin | None) -> None:
-        self.host, self.origin, self.finder = host, origin, model_finder(host)
-        precision, text_format = spec.precision, spec.text_format
-        if origin:  # a trained model answers as it was trained
-            precision = origin.spec.training.precision if precision == "auto" else precision
-            is_held_out = text_format == "auto" and not getattr(spec.evaluation, "prompts", None)
-            text_format = origin.spec.text_format if is_held_out else text_format
-        resolved = {"precision": resolve_precision(precision, local_device()), "text_format": text_format}
-        self.spec = spec.model_copy(update=resolved)
+def local_writer(
+    host: JobHost, spec: Answering, name: str, field: str, prompts: Path | None, *, are_held_out: bool = False
+) -> tuple[Answering, ModelWriter]:
+    """With the spec as it is resolved for this model. A trained one answers as it was trained."""
+    precision, text_format = spec.precision, spec.text_format
+    if origin := origin_of(host, name):
+        precision = origin.spec.training.precision if precision == "auto" else precision
+        text_format = origin.spec.text_format if text_format == "auto" and are_held_out else text_format
+    model, template = _find(host, name, field, precision), fetch_template(host, spec.chat_template)
+    spec = spec.model_copy(update={"precision": model.precision, "text_format": text_format})
+    if not prompts:
+        return spec, ModelWriter(model, load_encoder(model.source, template))
+    spec, encoder = resolve_encoder(spec, Inputs(model.source, prompts, chat_template=template), host)
+    return spec, ModelWriter(model, encoder)
 
-    def subject(self, prompts: Path | None) -> ModelWriter:
-        model = self._find(str(self.spec.model), "model", self.spec.precision)
-        template = fetch_template(self.host, self.spec.chat_template)
-        if prompts:
-            inputs = Inputs(model.source, prompts, chat_template=template)
-            self.spec, encoder = resolve_encoder(self.spec, inputs, self.host)
-        else:
-            encoder = load_encoder(model.source, template)
-        self.host.resolved(self.spec.model_dump(mode="json"))
-        self._subject = ModelWriter(model, encoder)
-        return self._subject
 
-    def start(self) -> ModelWriter | None:
-        """The subject before training, if that is known. It answers in the template of training."""
-        if not self.origin:
-            return None
-        return replace(self._subject, model=self._find(self.origin.spec.model, "model", self.spec.precision))
+def before_training(host: JobHost, trained: ModelWriter, origin: Origin) -> ModelWriter:
+    """It answers in the template of training."""
+    return replace(trained, model=_find(host, origin.spec.model, "model", trained.model.precision))
 
-    def rival(self, name: str, field: str) -> ModelWriter:
-        model = self._find(name, field, self.spec.precision)
-        encoder = load_encoder(model.source)
-        encoder.plain_is_raw = self.spec.text_format == "raw"
-        return ModelWriter(model, encoder)
 
-    def judge(self, choice: JudgeChoice) -> Judge:
-        if choice.reward_model:
-            return RewardJudge(ModelRewards(self._find(choice.reward_model, "evaluation.judge.reward_model")))
-        return ModelJudge(self._find(str(choice.model), "evaluation.judge.model"))
+def rival(host: JobHost, resolved: EvaluateSpec, name: str, field: str) -> ModelWriter:
+    model = _find(host, name, field, resolved.precision)
+    encoder = load_encoder(model.source)
+    encoder.plain_is_raw = resolved.text_format == "raw"
+    return ModelWriter(model, encoder)
 
-    def check_capabilities(self, checks: Capabilities, replies: Replies) -> Result:
-        model = self.subject(None)
-        base = self.rival(checks.base_model, "evaluation.base_model") if checks.base_model else self.start()
-        return CapabilityChecks(checks, self.host.settings.task_folders, replies, self.host.job.id).run(model, base)
 
-    def _find(self, name: str, field: str, precision: str = "auto") -> LocalModel:
-        source = self.finder.find(name, field)
-        return LocalModel(source, resolve_precision(precision, local_device()), self.host.scratch)
+def local_judge(host: JobHost, choice: JudgeChoice, field: str) -> Judge:
+    if choice.reward_model:
+        return RewardJudge(ModelRewards(_find(host, choice.reward_model, f"{field}.reward_model")))
+    return ModelJudge(_find(host, str(choice.model), f"{field}.model"))
+
+
+def _find(host: JobHost, name: str, field: str, precision: str = "auto") -> LocalModel:
+    return LocalModel(model_finder(host).find(name, field), resolve_precision(precision, local_device()), host.scratch)

@@ -1,5 +1,6 @@
 """Trains, publishes the model, and hands each evaluation to a job of its own."""
 
+import json
 import os
 from importlib.metadata import version
 from typing import Any
@@ -35,9 +36,14 @@ def run(host: JobHost) -> Outcome | None:
     if len(trained.data.held_out):
         artifacts["held_out"] = host.attempt.key("held-out.jsonl")
         host.objects.put(artifacts["held_out"], b"".join(row.as_line() for row in trained.data.held_out_records()))
-    # An evaluation takes one device of the kind that trained, and leaves the rest to other jobs.
-    resources = spec.resources.model_dump() | {"nodes": 1, "gpus": 0 if spec.resources.gpus == 0 else None}
-    child = {"kind": Kind.EVALUATE.value, "model": JOB_PREFIX + host.job.id, "resources": resources}
+    if trained.held_out_wins:
+        artifacts["held_out_wins"] = host.attempt.key("held-out-wins.json")
+        host.objects.put(artifacts["held_out_wins"], json.dumps(trained.held_out_wins).encode())
+    child = {
+        "kind": Kind.EVALUATE.value,
+        "model": JOB_PREFIX + host.job.id,
+        "resources": spec.resources.one_device().model_dump(),
+    }
     child |= spec.model_dump(include={"time_limit_seconds"})
     children = [child | {"evaluation": each.model_dump()} for each in spec.evaluations]
     result: dict[str, Any] = trained.result | {"base_model": record["base_model"], "evaluations": []}

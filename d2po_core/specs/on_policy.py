@@ -1,0 +1,31 @@
+"""A job that makes on-policy data."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from d2po_core.specs import ModelJob
+from d2po_core.specs.base import MAX_COUNT, DatasetName, ModelName, Spec
+from d2po_core.specs.evaluation import Judging, Rubric
+from d2po_core.specs.jobs import MODEL_NAMES, Precision
+
+
+class GenerateSpec(Judging, ModelJob):
+    """Samples answers and scores them. The result is a dataset with the job's own id."""
+
+    kind: Literal["generate"]
+    model: ModelName = Field(description=MODEL_NAMES)
+    dataset: DatasetName = Field(description="Whose distinct prompts to answer.")
+    samples: int = Field(5, ge=2, le=64, description="Answers a prompt.")
+    temperature: float = Field(0.8, gt=0, le=2, description="Of the sampling.")
+    max_prompts: int | None = Field(None, ge=1, le=MAX_COUNT, description="More prompts than this are sampled evenly.")
+    rubric: Rubric = None
+    precision: Precision = Field("auto", description="For `job:ID`, `auto` is that of training.")
+
+    def budgeted_parts(self) -> dict[str, Spec]:
+        return {"": self}
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        self._check_one_device()
+        return self

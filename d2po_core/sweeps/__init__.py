@@ -1,0 +1,1 @@
+"""Compares a sweep's runs."""
