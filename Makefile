@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DEMO_DIR ?= d2po-demo
 BIN := .venv/bin
 
 .PHONY: install demo test lint
@@ -11,7 +12,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/d2po demo
+	$(BIN)/d2po demo --data-dir $(DEMO_DIR)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

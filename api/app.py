@@ -15,6 +15,7 @@ from api import problems
 from api.access.routes import router as access
 from api.benchmarks.routes import router as benchmarks
 from api.callers import Callers
+from api.dashboard import routes as dashboard
 from api.datasets.routes import router as datasets
 from api.etags import ETags
 from api.guard import Guard
@@ -28,6 +29,7 @@ from api.leaderboards.routes import router as leaderboards
 from api.models.downloads import router as downloads
 from api.models.routes import router as models
 from api.observing import Observer
+from api.reviews.routes import router as reviews
 from api.templates.routes import router as templates
 from api.webhooks.routes import router as webhooks
 from api.workers.routes import router as workers
@@ -35,7 +37,7 @@ from d2po_core.specs import DatasetSource
 from d2po_store.store import Store
 from d2po_store.views.base import Problem
 
-_JOB_ROUTERS = (jobs, previews, job_outputs, job_files)
+_JOB_ROUTERS = (jobs, previews, job_outputs, job_files, reviews)
 _ROUTERS = (
     datasets,
     templates,
@@ -65,6 +67,7 @@ def create_app(store: Store, operators_key: str) -> FastAPI:
     app.add_middleware(Guard, callers=app.state.callers, max_upload_bytes=store.settings.max_upload_bytes)
     app.add_middleware(Observer, registry=app.state.registry)
     problems.install(app)
+    dashboard.install(app)
     app.include_router(health)
     described_key = Depends(HTTPBearer(auto_error=False))  # for the OpenAPI document; the guard does the checking
     for router in _ROUTERS:

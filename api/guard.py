@@ -14,8 +14,8 @@ from api.problems import problem, unavailable
 from d2po_store.logs import log_context
 from d2po_store.views.access import Role
 
-OPEN_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
-OPEN_FOLDERS = ("/docs/",)
+OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+OPEN_FOLDERS = ("/docs/", "/dashboard/")
 MAX_JSON_BYTES = 2**20
 MAX_FILE_BYTES = 64 * 2**20
 _READING = ("GET", "HEAD")

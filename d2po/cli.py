@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from d2po.commands import administration, benchmarks, datasets, jobs, models, outputs, service
+from d2po.commands import administration, benchmarks, datasets, jobs, models, outputs, reviews, service
 from d2po.failures import CommandError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (service, datasets, jobs, outputs, models, benchmarks, administration):
+for group in (service, datasets, jobs, outputs, models, benchmarks, reviews, administration):
     app.add_typer(group.app)
 
 

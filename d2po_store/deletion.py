@@ -25,6 +25,7 @@ from d2po_store.tables import (
     SeatRow,
     ServerTurnRow,
     TrackedRunRow,
+    VoteRow,
 )
 from d2po_store.trash import sweep_later
 
@@ -38,6 +39,7 @@ _OF_A_JOB = (
     LabelRow,
     TrackedRunRow,
     BallotBoxRow,
+    VoteRow,
     DependencyRow,
 )
 

@@ -1,9 +1,11 @@
 """Where things lie in the object store."""
 
+from d2po_store.views.access import OPERATORS_PROJECT
+
 
 def cache_folder(project: str) -> str:
     """A shared cache would tell one project what another has trained on."""
-    return f"cache/{project}"
+    return "cache" if project == OPERATORS_PROJECT else f"cache-{project}"
 
 
 def job_folder(job_id: str) -> str:

@@ -255,6 +255,19 @@ class BallotBoxRow(Owned, Table):
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
 
 
+class VoteRow(Table):
+    __tablename__ = "votes"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    reviewer: Mapped[str] = mapped_column(primary_key=True)
+    item: Mapped[int] = mapped_column(primary_key=True)
+    """The line of the evaluation's verdicts, from 0."""
+    outcome: Mapped[float]
+    """For the evaluated model: 1, ½ or 0."""
+    judges_outcome: Mapped[float | None]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
 class ServerTurnRow(Table):
     __tablename__ = "server_turns"
 

@@ -7,15 +7,18 @@ from typing import Any
 from pydantic import BaseModel
 
 from d2po_core.judging.servers import Server
-from d2po_core.specs import datasets, evaluation, jobs, objectives, training
+from d2po_core.specs import datasets, evaluation, jobs, kinds, objectives, on_policy, sweeps, tournaments, training
 from d2po_store.settings import Settings
+from d2po_store.views.access import Limits
 
 PAGE = Path(__file__).with_name("reference.md")
 SECTIONS: dict[str, type[BaseModel]] = {
+    "Every job": jobs.ModelJob,
     "A training spec": jobs.TrainSpec,
     **{f"`objective`, named `{each.model_fields['name'].default}`": each for each in objectives.OBJECTIVES},
     "`training`": training.Training,
     "`training.lora`": training.Lora,
+    "`export`": jobs.Export,
     "`resources`": training.Resources,
     "An evaluation spec": jobs.EvaluateSpec,
     **{
@@ -26,13 +29,20 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "An evaluation's `gate`": evaluation.Gate,
     "An evaluation's `judge`": evaluation.JudgeChoice,
     "An analysis spec": jobs.AnalyzeSpec,
+    "A generation spec": on_policy.GenerateSpec,
+    "A sweep spec": sweeps.SweepSpec,
+    "A tournament spec": tournaments.TournamentSpec,
+    "A sweep's `tournament`": sweeps.FinalTournament,
+    "A pipeline": kinds.Pipeline,
     "A dataset's source": datasets.DatasetSource,
     "`hub`": datasets.HubSource,
     "`bucket`": datasets.BucketSource,
     "Each of `mix`": datasets.MixPart,
+    "A project's limits": Limits,
     "The operator's settings": Settings,
     "Each of `D2PO_JUDGES` and `D2PO_SCORERS`": Server,
 }
+_EXTENDS = {sweeps.SweepSpec: jobs.TrainSpec, sweeps.FinalTournament: tournaments.Tournament}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
@@ -43,11 +53,23 @@ def _values(schema: dict[str, Any]) -> str:
     return ", ".join(choices or [schema.get("type", "object"), *bounds])
 
 
+def _stated_elsewhere(model: type[BaseModel]) -> set[str]:
+    base = _EXTENDS.get(model, jobs.ModelJob)
+    return base.model_fields.keys() - {"kind"} if model is not base and issubclass(model, base) else set()
+
+
 def render() -> str:
     lines = ["# Reference", "", "Written by `python docs/write_reference.py`. Unknown fields in a spec are refused."]
     for title, model in SECTIONS.items():
-        lines += ["", f"## {title}", "", "| Name | Values | Default | Meaning |", "|---|---|---|---|"]
+        note = {
+            sweeps.SweepSpec: "A training spec's fields, and:",
+            sweeps.FinalTournament: "A tournament's settings, and:",
+        }
+        lines += ["", f"## {title}", "", *([note[model], ""] if model in note else [])]
+        lines += ["| Name | Values | Default | Meaning |", "|---|---|---|---|"]
         for name, schema in model.model_json_schema()["properties"].items():
+            if name in _stated_elsewhere(model):
+                continue
             field = model.model_fields[name]
             default = "{}" if isinstance(field.default, BaseModel) else json.dumps(schema.get("default"))
             label = f"D2PO_{name.upper()}" if model is Settings else name

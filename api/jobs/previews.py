@@ -1,19 +1,23 @@
 """A dry run of a training spec. It is a short job on a worker, since a tokenizer needs torch."""
 
+import json
 import time
 from typing import Annotated, Any
 
 import anyio
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from api.jobs import service
 from api.parameters import StoreParameter
 from api.problems import problem
+from d2po_core.diagnostics.shading import weighted
 from d2po_core.errors import ConflictError
 from d2po_core.specs import TrainSpec
+from d2po_core.specs.objectives import Decay
 from d2po_store.store import Store
-from d2po_store.views.diagnostics import PendingPreview, Preview
+from d2po_store.views.base import Page
+from d2po_store.views.diagnostics import PendingPreview, Preview, Sample
 from d2po_store.views.jobs import Kind, Status
 
 router = APIRouter(tags=["jobs"])
@@ -47,6 +51,22 @@ async def get_preview(job_id: str, store: StoreParameter, wait: Wait = 0) -> Res
         if answer.status_code != 202 or time.monotonic() >= deadline:
             return answer
         await anyio.sleep(_POLL_SECONDS)
+
+
+@router.get("/jobs/{job_id}/preview/samples")
+def reweigh_samples(
+    job_id: str, decay: Annotated[Decay, Query()], store: StoreParameter, request: Request
+) -> Page[Sample]:
+    """A finished preview's samples, as these decay settings would weigh them. It needs no worker."""
+    job = service.read_job(store, job_id)
+    if "preview" not in job.artifacts:
+        raise ConflictError("That job is not a preview that has succeeded.")
+    preview = json.loads(store.objects.get(job.artifacts["preview"]) or b"")
+    objective = TrainSpec.model_validate(preview["resolved_spec"]).objective
+    if not isinstance(objective, Decay):
+        raise ConflictError(f"The objective {objective.name} has no decay.")
+    objective = objective.model_copy(update=decay.model_dump(include=set(request.query_params)))
+    return Page(items=[Sample(**weighted(sample, objective)) for sample in preview["samples"]], next_cursor=None)
 
 
 def _answer(store: Store, job_id: str) -> Response:

@@ -80,7 +80,11 @@ def submit_preview(store: Store, spec: TrainSpec, options: dict[str, int]) -> Jo
         projects.admit(session)
         spec = _with_fixed_names(session, spec, {})
         stored = {"kind": Kind.PREVIEW.value, "spec": spec.model_dump(mode="json"), "options": options}
-        return ledger.submit(session, stored | {"time_limit_seconds": _PREVIEW_SECONDS}, needs=_needs(session, spec))
+        return ledger.submit(
+            session,
+            stored | {"dataset": spec.dataset, "time_limit_seconds": _PREVIEW_SECONDS},
+            needs=_needs(session, spec),
+        )
 
 
 def _with_fixed_names(session: Session, spec: AnyJob, steps: Mapping[str, JobRow]) -> AnyJob:

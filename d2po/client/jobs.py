@@ -10,7 +10,7 @@ import httpx
 
 from d2po.client.connection import Connection, as_body, once, route
 from d2po_core.specs import JobSpec, TrainSpec
-from d2po_store.views.diagnostics import Analysis, Preview
+from d2po_store.views.diagnostics import Analysis, Preview, Sample
 from d2po_store.views.jobs import Checkpoint, Event, File, Job, LogLine, Metrics, PipelineJobs
 
 
@@ -22,6 +22,11 @@ class Jobs(Connection):
         while response.status_code == httpx.codes.ACCEPTED:
             response = self._request("GET", route("jobs", response.json()["id"], "preview"), params={"wait": 30})
         return Preview.model_validate_json(response.content)
+
+    def reweigh(self, preview_id: str, **decay: Any) -> list[Sample]:
+        """A preview's samples under another `gamma`, `decay`, `origin` or `tail_tolerance`."""
+        page = self._request("GET", route("jobs", preview_id, "preview", "samples"), params=decay).json()
+        return list(map(Sample.model_validate, page["items"]))
 
     def submit(self, spec: JobSpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
         """Give a key of your own if the process that submits may itself be started again."""
@@ -90,8 +95,8 @@ class Jobs(Connection):
                 raise TimeoutError(f"{job_id} is still {job.status} after {timeout:g} seconds")
         return job
 
-    def metrics(self, job_id: str, *, after: int = 0, every: int = 1) -> Iterator[Metrics]:
-        return self._all(Metrics, route("jobs", job_id, "metrics"), cursor=after, every=every)
+    def metrics(self, job_id: str, *, after: int = 0, points: int | None = None) -> Iterator[Metrics]:
+        return self._all(Metrics, route("jobs", job_id, "metrics"), cursor=after, points=points)
 
     def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
         return self._all(Event, route("jobs", job_id, "events"), cursor=after)

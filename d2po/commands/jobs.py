@@ -3,7 +3,8 @@
 import sys
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,13 +19,13 @@ from d2po.commands.shared import (
     json_list,
     show_one,
 )
-from d2po.failures import ExitCode
+from d2po.failures import CommandError, ExitCode
 
 if TYPE_CHECKING:
     from d2po_store.views.jobs import Job
 
 app = typer.Typer()
-DatasetId = Annotated[str | None, typer.Option(help="A dataset id, in place of the file's.")]
+DatasetId = Annotated[str | None, typer.Option(help="A dataset's id, or a file to upload, in place of the spec's.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE")]
 _labels = partial(as_mapping, option="--label", example="team=search")
 
@@ -40,9 +41,8 @@ def preview(
     """Show what a training spec would learn, without training."""
     from d2po import display
     from d2po.preview_display import show_preview
-    from d2po.spec_files import read_spec
 
-    spec = read_spec(file, dataset)
+    spec = _read(file, dataset)
     if spec.get("kind") == "sweep":
         print("This is the sweep's spec without its grid.", file=sys.stderr)
         spec = {field: value for field, value in spec.items() if field not in ("kind", "grid", "tournament")}
@@ -64,9 +64,9 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Submit a job, or a pipeline of them, from a spec in JSON or YAML."""
-    from d2po.spec_files import read_spec, steps_of
+    from d2po.spec_files import steps_of
 
-    steps = steps_of(spec := read_spec(file, dataset))
+    steps = steps_of(spec := _read(file, dataset))
     for each in steps.values() or [spec]:
         if labels and isinstance(own := each.get("labels") or {}, dict):
             each["labels"] = own | _labels(labels)
@@ -162,6 +162,19 @@ def delete(name: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     with connected() as client:
         {"ds": client.delete_dataset, "ans": client.delete_answers}.get(name.partition("_")[0], client.delete)(name)
     print(f"Deleted {name}.")
+
+
+def _read(file: Path, dataset: str | None) -> dict[str, Any]:
+    from d2po.spec_files import read_spec
+    from d2po_core.checksums import checksum
+
+    read_spec(file)  # a fault in it should not wait for an upload
+    if dataset and Path(dataset).is_file():
+        with connected() as client:  # the same file stays the same dataset
+            dataset = client.upload(dataset, idempotency_key=f"file {checksum(Path(dataset))}", wait=False).id
+    elif dataset and not dataset.startswith(("ds_", "job")):
+        raise CommandError(f"--dataset {dataset} is neither a file nor a dataset's id.")
+    return read_spec(file, dataset)
 
 
 def _report(job: "Job", as_json: bool) -> None:

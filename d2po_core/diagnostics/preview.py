@@ -11,15 +11,15 @@ import numpy as np
 import torch
 
 from d2po_core.data.chat import ChatEncoder
-from d2po_core.data.example import Example, Tokens
+from d2po_core.data.example import Tokens
 from d2po_core.data.records import count_records
+from d2po_core.diagnostics.shading import weighted
 from d2po_core.engine.memory import PREFERRED_TOKENS, STATE_BYTES, activation_bytes
 from d2po_core.host import Recorder
 from d2po_core.models import adapters
 from d2po_core.models.loading import load_skeleton, resolve_precision
-from d2po_core.objectives.weights import Weights, needed_lengths, token_weights
 from d2po_core.specs import TrainSpec
-from d2po_core.specs.objectives import KTO, Objective, SamPO, uses_reference
+from d2po_core.specs.objectives import KTO, Objective, uses_reference
 from d2po_core.training.assembly import bytes_a_weight
 from d2po_core.training.data import PreparedData, RecordFile, prepare_data
 from d2po_core.training.inputs import Inputs
@@ -114,21 +114,5 @@ def _samples(
         if ordinal not in indices:
             continue
         example = data.corpus[indices[ordinal]]
-        parts = zip(
-            example.responses, _shown_weights(objective, example), needed_lengths(objective, example), strict=True
-        )
-        responses = [
-            [token | {"weight": weights[t], "computed": t < needed} for t, token in enumerate(spelled(tokens))]
-            for tokens, weights, needed in parts
-        ]
-        yield {
-            "line": record.line,
-            "prompt": spelled(example.prompt),
-            "responses": [{"rank": rank, "tokens": each} for rank, each in zip(example.ranks, responses, strict=True)],
-        }
-
-
-def _shown_weights(objective: Objective, example: Example) -> list[Weights]:
-    """For SamPO, each token's chance of being drawn."""
-    weights = token_weights(objective, example)
-    return [each * min(example.lengths) / len(each) for each in weights] if isinstance(objective, SamPO) else weights
+        responses = [{"rank": r, "tokens": spelled(t)} for r, t in zip(example.ranks, example.responses, strict=True)]
+        yield weighted({"line": record.line, "prompt": spelled(example.prompt), "responses": responses}, objective)

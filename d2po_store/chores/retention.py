@@ -14,7 +14,7 @@ from d2po_store.deletion import delete_job
 from d2po_store.layout import cache_folder, job_folder
 from d2po_store.needs import is_checkpoint_needed
 from d2po_store.store import Store
-from d2po_store.tables import CheckpointRow, DeliveryRow, JobRow, ProjectRow, ReplyRow
+from d2po_store.tables import CheckpointRow, DeliveryRow, JobRow, ProjectRow, ReplyRow, VoteRow
 from d2po_store.trash import sweep_later
 from d2po_store.views.jobs import Kind, Status
 
@@ -38,7 +38,12 @@ class _Retention:
         stale = self._ago(settings.keep_caches_days)
         self._delete_jobs(JobRow.kind == Kind.PREVIEW, JobRow.finished_at < stale)
         if settings.keep_jobs_days:
-            self._delete_jobs(JobRow.kind.in_(JOB_KINDS), JobRow.finished_at < self._ago(settings.keep_jobs_days))
+            reviewed = select(JobRow.turn).where(JobRow.id.in_(select(VoteRow.job_id)))  # no job can make votes again
+            self._delete_jobs(
+                JobRow.kind.in_(JOB_KINDS),
+                JobRow.id.not_in(reviewed),
+                JobRow.finished_at < self._ago(settings.keep_jobs_days),
+            )
         is_timed = JobRow.spec["training"]["checkpoint_every"].as_integer().is_(None)
         self._delete_checkpoints(JobRow.status == Status.SUCCEEDED, is_timed, JobRow.finished_at < stale)
         if settings.keep_checkpoints_days:

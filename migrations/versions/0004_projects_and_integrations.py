@@ -43,6 +43,7 @@ def upgrade() -> None:
     _add_access(now)
     _extend_jobs()
     _add_integrations(now)
+    _restate_first_evaluations()
 
 
 def _add_access(now: datetime) -> None:
@@ -136,3 +137,33 @@ def _add_integrations(now: datetime) -> None:
     # Sweeping a job's folder removes what its dead attempts left, and measures the rest.
     jobs = sa.table("jobs", sa.column("id", sa.Text))
     op.execute(trash.insert().from_select(["prefix", "due_at"], sa.select("jobs/" + jobs.c.id, sa.literal(now, _TIME))))
+
+
+def _restate_first_evaluations() -> None:
+    """Under schema 0001 an evaluation was always `custom`, of its parent against that job's starting model."""
+    documents = (sa.column(name, _JSON) for name in ("spec", "result", "artifacts"))
+    jobs = sa.table("jobs", sa.column("id"), sa.column("kind"), sa.column("parent_id"), *documents)
+    database = op.get_bind()
+    for job in database.execute(sa.select(jobs).where(jobs.c.kind == "evaluate")).all():
+        if "evaluation" in job.spec:
+            continue
+        parent = database.execute(sa.select(jobs).where(jobs.c.id == job.parent_id)).one()
+        spec = {name: job.spec.pop(name) for name in ("kind", "resources")}
+        changes = {"spec": spec | {"model": f"job:{parent.id}", "evaluation": job.spec}}
+        if result := job.result:
+            changes["artifacts"] = {"verdicts": job.artifacts["comparisons"]}
+            changes["result"] = result = result | {
+                "benchmark": "custom",
+                "model": {"name": f"job:{parent.id}"},
+                "baseline": {"name": parent.spec["model"]},
+                "judge": result["judge"] | {"name": result["judge"]["model"]},
+                "lengths": {"model": result["lengths"]["trained"], "baseline": result["lengths"]["base"]},
+                "gate": None,
+                "comparable_with_leaderboard": False,
+                "not_comparable_because": ["the prompts are your own"],
+            }
+            restated = [each | result if each["id"] == job.id else each for each in parent.result["evaluations"]]
+            database.execute(
+                jobs.update().where(jobs.c.id == parent.id).values(result=parent.result | {"evaluations": restated})
+            )
+        database.execute(jobs.update().where(jobs.c.id == job.id).values(changes))

@@ -20,6 +20,7 @@ from tests.support.tiny import EXAMPLE_DATA, write_rows
 NOWHERE = {"resources": {"pool": "nowhere"}}
 BODIES = {
     "/jobs/{job_id}": {"priority": 1},
+    "/jobs/{job_id}/review/votes/{item}": {"choice": "tie"},
     "/aliases/{name}": {"model": "job:{job_id}"},
 }
 
@@ -71,7 +72,7 @@ def test_on_every_route_another_projects_admin_finds_what_is_ours_as_absent_as_w
 
     def answer(method, path, ids):
         body = json.dumps(BODIES.get(path, {})).replace("{job_id}", ids["job_id"])
-        filled = path.format_map(defaultdict(lambda: "none", ids))
+        filled = path.format_map(defaultdict(lambda: "0", ids))
         response = other.http.request(method, filled, content=body, headers={"Content-Type": "application/json"})
         return response.status_code, re.sub("|".join(ids.values()), "ID", response.text)
 

@@ -90,11 +90,11 @@ def test_by_default_only_caches_expire(store, tmp_path):
     timed, recent = finished(store, steps=[1], days_ago=31), finished(store, steps=[1], days_ago=29)
     asked_for = finished(store, {"training": {"checkpoint_every": 1}}, steps=[1], days_ago=9999)
     for name, days in (("old", 31), ("new", 29)):
-        store.objects.put(f"cache/default/{name}", b"")
-        os.utime(tmp_path / "objects/cache/default" / name, (time.time() - days * 86_400,) * 2)
+        store.objects.put(f"cache/{name}", b"")
+        os.utime(tmp_path / "objects/cache" / name, (time.time() - days * 86_400,) * 2)
     apply_retention(store)
     assert [len(left_of(store, each)) for each in (timed, recent, asked_for)] == [1, 2, 2]
-    assert list(store.objects.sizes("cache")) == ["cache/default/new"]
+    assert list(store.objects.sizes("cache")) == ["cache/new"]
 
 
 def test_retention_spares_what_an_alias_or_an_unfinished_job_names(store):

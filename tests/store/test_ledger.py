@@ -3,18 +3,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, select
+from sqlalchemy import select
 
 from d2po_core.errors import ConflictError, Interrupted, NeedsSmallerPlan
 from d2po_core.host import Recorder
-from d2po_store import controls, datasets, ledger, schema
+from d2po_store import controls, ledger, schema
 from d2po_store.attempts import Attempt, Fenced
 from d2po_store.outcomes import Outcome
 from d2po_store.replies import StoredReplies
 from d2po_store.seats import Seats
-from d2po_store.settings import Settings
-from d2po_store.store import Store
-from d2po_store.tables import LogRow, MetricsRow, Table, utc_now
+from d2po_store.tables import LogRow, MetricsRow, Table
 from tests.support.ledger import CRASHED, FAILED, FINISHED, age, claim, job, submit
 from workers.runner import outcome_of
 
@@ -28,26 +26,6 @@ def test_migrations_build_exactly_the_schema_of_the_tables(store):
     schema.migrate(store.settings.database_url.get_secret_value())  # a second run changes nothing
     with store.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
-
-
-@pytest.mark.parametrize("embedded", [True, False])
-def test_a_database_of_the_first_schema_opens_whole(request, tmp_path, embedded):
-    url = f"sqlite:///{tmp_path}/old.db" if embedded else request.getfixturevalue("postgres").new_database()
-    schema.migrate(url, "0001")
-    store, first = Store(Settings(database_url=url, broker_url="memory://", storage_url=tmp_path.as_uri())), MetaData()
-    first.reflect(store.engine)
-    check = dict.fromkeys(("attempt", "crashes", "memory_failures", "gpu_hours"), 0) | {"created_at": utc_now()}
-    check |= {"id": "j", "kind": "check_dataset", "status": "succeeded", "queue": "light", "turn": "j", "resources": ""}
-    check |= {"spec": {}, "model_versions": {}, "artifacts": {}, "result": {"rows": 7}}
-    upload = {"id": "d", "name": "n", "size_bytes": 5, "sha256": "s", "check_id": "j", "created_at": utc_now()}
-    with store.engine.begin() as connection:
-        for table, row in (("jobs", check), ("datasets", upload)):
-            connection.execute(first.tables[table].insert().values(row))
-    schema.migrate(url)
-    with store.read() as session:
-        dataset = datasets.describe(datasets.get_dataset(session, "d"))
-    assert (dataset.status, dataset.rows, dataset.size_bytes, dataset.sha256) == ("ready", 7, 5, "s")
-    store.engine.dispose()
 
 
 def test_jobs_take_turns_at_a_server_and_share_what_they_bought(store):

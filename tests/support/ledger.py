@@ -2,10 +2,12 @@
 
 from datetime import timedelta
 
+from sqlalchemy import delete, select
+
 from d2po_store import ledger
 from d2po_store.outcomes import Outcome
 from d2po_store.seats import Seats, key_of
-from d2po_store.tables import SeatRow
+from d2po_store.tables import JobRow, MetricsRow, SeatRow
 from d2po_store.views.jobs import Queue
 from d2po_store.views.workers import Gpu, Worker
 
@@ -50,3 +52,15 @@ def age(store, key, **earlier):
         seat = session.get(SeatRow, key)
         for column, hours in earlier.items():
             setattr(seat, column, getattr(seat, column) - timedelta(hours=hours))
+
+
+def multiply(store, job_id, *, jobs, steps):
+    """Add copies of a real job, and draw its own metrics out."""
+    with store.write() as session:
+        original = dict(session.execute(select(JobRow.__table__).filter_by(id=job_id)).mappings().one())
+        figures = session.get(MetricsRow, (job_id, 1)).figures
+        copies = [original | {"id": f"job_{number:022x}", "idempotency_key": None} for number in range(jobs)]
+        session.execute(JobRow.__table__.insert(), copies)
+        session.execute(delete(MetricsRow).filter_by(job_id=job_id))
+        rows = [{"job_id": job_id, "step": n, "figures": figures | {"loss": n**-0.1}} for n in range(1, steps + 1)]
+        session.execute(MetricsRow.__table__.insert(), rows)
