@@ -44,6 +44,7 @@ services:
     environment:
       <<: *environment
       D2PO_API_KEY: ${D2PO_API_KEY:?see docker/env.example}
+      D2PO_MLFLOW_URL: ${D2PO_MLFLOW_URL:-}
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       <<: *checks

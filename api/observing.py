@@ -52,7 +52,8 @@ class Observer:
 
     def _record(self, scope: Scope, start: Message, seconds: float) -> None:
         method, status, route = scope["method"], start["status"], scope.get("route")
-        self._seconds.labels(method, route.path if route else "", status).observe(seconds)
+        is_known = route and method in getattr(route, "methods", ())  # or callers could make any number of series
+        self._seconds.labels(*(method, route.path) if route and is_known else ("", ""), status).observe(seconds)
         if method != "GET" or status >= 400:
             if job := _JOB.match(Headers(scope=start).get("location", scope["path"])):
                 log_context.get()["job_id"] = job[1]

@@ -28,6 +28,7 @@ from d2po_store.tables import (
     VoteRow,
 )
 from d2po_store.trash import sweep_later
+from d2po_store.views.jobs import Status
 
 _OF_A_JOB = (
     SeatRow,
@@ -49,7 +50,8 @@ def delete_job(session: Session, job_id: str) -> None:
     job = ledger.get_job(session, job_id, lock=True)
     if not job.status.has_ended:
         raise ConflictError(f"It is {job.status}. Cancel job {job.id} first.")
-    if job.parent_id and not (parent := ledger.get_job(session, job.parent_id)).status.has_ended:
+    parent = ledger.get_job(session, job.parent_id) if job.parent_id else None
+    if parent and parent.status not in (Status.SUCCEEDED, Status.CANCELLED):  # a failed one may be resumed
         raise ConflictError(f"It is part of job {parent.id}, which is {parent.status}.")
     family = list(_children_first(session, job))
     if busy := [each for each in family if each.kind in JOB_KINDS and not each.status.has_ended]:

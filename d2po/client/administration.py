@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from d2po.client.connection import Connection, route
+from d2po.client.connection import Connection, checked, route
 from d2po_store.views.access import ApiKey, Identity, NewKey, Project
 from d2po_store.views.webhooks import Delivery, NewWebhook, Webhook
 from d2po_store.views.workers import WorkerStatus
@@ -15,6 +15,12 @@ class Administration(Connection):
 
     def workers(self) -> Iterator[WorkerStatus]:
         return self._all(WorkerStatus, "/workers")
+
+    def readiness(self) -> dict[str, bool]:
+        """Which of the database, the object store and the broker answer."""
+        response = self._http.get("/readyz")
+        is_an_answer = response.headers.get("content-type") == "application/json"
+        return dict((response if is_an_answer else checked(response)).json())
 
     def prometheus(self) -> str:
         return self._request("GET", "/metrics").text

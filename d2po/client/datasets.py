@@ -41,6 +41,9 @@ class Datasets(Connection):
     def register_template(self, name: str, template: str) -> ChatTemplate:
         return self._one(ChatTemplate, "POST", "/chat-templates", json={"name": name, "template": template})
 
+    def template(self, name: str) -> ChatTemplate:
+        return self._one(ChatTemplate, "GET", route("chat-templates", name))
+
     def templates(self) -> Iterator[ChatTemplate]:
         return self._all(ChatTemplate, "/chat-templates")
 

@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 
 from d2po.client.connection import Connection, as_body, once, route
+from d2po_core.models.names import JOB_PREFIX
 from d2po_core.specs import JobSpec, TrainSpec
 from d2po_store.views.diagnostics import Analysis, Preview, Sample
 from d2po_store.views.jobs import Checkpoint, Event, File, Job, LogLine, Metrics, PipelineJobs
@@ -67,7 +68,7 @@ class Jobs(Connection):
 
     def delete(self, job_id: str) -> None:
         """A job that has ended, or an imported model, with all that it has stored."""
-        self._delete("jobs", job_id)
+        self._delete("jobs", job_id.removeprefix(JOB_PREFIX))
 
     def pause(self, job_id: str) -> Job:
         """A running job becomes `paused` once it has stored a checkpoint."""

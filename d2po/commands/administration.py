@@ -1,10 +1,12 @@
 """Commands on projects, keys, webhooks and workers."""
 
+import json
 from typing import Annotated
 
 import typer
 
 from d2po.commands.shared import AsJson, Limit, as_mapping, connected, show_one, show_table
+from d2po.failures import ExitCode
 
 app = typer.Typer()
 projects = typer.Typer(help="Teams' projects and their limits. For the operator.", no_args_is_help=True)
@@ -31,6 +33,16 @@ def workers(as_json: AsJson = False) -> None:
     """List the connected workers."""
     with connected() as client:
         show_table(client.workers(), "id pool queues running gpus", as_json)
+
+
+@app.command()
+def health(metrics: Annotated[bool, typer.Option("--metrics", help="Print its Prometheus metrics.")] = False) -> None:
+    """Tell whether the service's database, object store and broker answer. Exits with 3 unless all do."""
+    with connected() as client:
+        parts = client.readiness()
+        print(client.prometheus() if metrics else json.dumps(parts))
+    if not all(parts.values()):
+        raise typer.Exit(ExitCode.UNREACHABLE)
 
 
 @projects.command(name="list")

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from d2po.commands.shared import AsJson, ExistingFile, IdempotencyKey, Limit, as_mapping, connected, show_table
+from d2po.commands.shared import (
+    AsJson,
+    ExistingFile,
+    IdempotencyKey,
+    Limit,
+    as_mapping,
+    connected,
+    show_one,
+    show_table,
+)
 from d2po.failures import CommandError, ExitCode
 
 if TYPE_CHECKING:
@@ -91,10 +100,13 @@ def datasets(
 
 
 @app.command()
-def templates(as_json: AsJson = False) -> None:
-    """List the registered chat templates."""
+def templates(name: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
+    """List the registered chat templates, or print one."""
     with connected() as client:
-        show_table(client.templates(), "name", as_json)
+        if name:
+            show_one(found := client.template(name), found.template, as_json)
+        else:
+            show_table(client.templates(), "name", as_json)
 
 
 @app.command()

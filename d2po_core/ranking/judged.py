@@ -188,6 +188,6 @@ def _conclusion(spec: Tournament, standing: Standing, best: str) -> str:
     claim = "it beats every other model" if standing.has_clear_winner and spec.goal == "best" else claim
     short = f"The {standing.stopped_by} ran out at ε = {standing.epsilon:.3f}, short of {spec.epsilon:g}. "
     return (
-        f"{short * (standing.stopped_by != 'evidence')}{best} comes first. With {1 - spec.delta:.4g} confidence, "
-        f"and if the judge's preferences follow Plackett-Luce, {claim}."
+        f"{short * (standing.stopped_by != 'evidence')}{best} comes first. "
+        f"With {100 * (1 - spec.delta):.10g}% confidence, and if its judge follows Plackett-Luce, {claim}."
     )

@@ -1,5 +1,6 @@
 """Copies jobs to MLflow from the database, so that no job ever waits for it and an outage only delays the copy."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ from d2po_store.views.jobs import Status
 
 _HOLD = timedelta(minutes=2)
 _AGAIN = timedelta(seconds=5)
+_AFTER_A_REFUSAL = timedelta(hours=1)
+_REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 _STEPS_AT_ONCE = 500
 _JOB_TAG = "d2po.job"
 _RUN_STATUSES = {Status.SUCCEEDED: "FINISHED", Status.FAILED: "FAILED", Status.CANCELLED: "KILLED"}
@@ -30,6 +33,7 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
+logger = logging.getLogger(__name__)
 
 
 class Tracker:
@@ -46,17 +50,23 @@ class Tracker:
 
     def export_due(self) -> None:
         while tracked := claim_due(self.store, TrackedRunRow, _HOLD):
-            exported = None
+            exported, delay = None, _AGAIN
             try:
                 exported = self._export(tracked)
+            except Exception as error:
+                # A run that was deleted there must not hold up the others. An outage holds up all alike.
+                if getattr(error, "error_code", None) not in _REFUSALS:
+                    raise
+                logger.warning("MLflow refuses job %s: %s", tracked.job_id, error)
+                delay = _AFTER_A_REFUSAL
             finally:
-                self._note(tracked, exported)
+                self._note(tracked, exported, delay)
 
-    def _note(self, tracked: TrackedRunRow, exported: JobRow | None) -> None:
+    def _note(self, tracked: TrackedRunRow, exported: JobRow | None, delay: timedelta) -> None:
         with suppress(NotFoundError), self.store.write() as session:
             job = ledger.get_job(session, tracked.job_id, lock=True)
             is_done = exported and job.status != Status.RUNNING and _state(job) == _state(exported)
-            tracked.due_at = None if is_done else database_time(session) + _AGAIN
+            tracked.due_at = None if is_done else database_time(session) + delay
             session.merge(tracked)
 
     def _export(self, tracked: TrackedRunRow) -> JobRow | None:

@@ -102,3 +102,27 @@ def test_the_api_has_no_open_mode_and_names_missing_settings(service):
 
 def test_a_models_text_cannot_steer_the_terminal():
     assert printable("\x1b[2Jé\n") == "\\u001b[2Jé\n"
+
+
+def test_an_operator_sets_a_team_up_and_every_list_prints(service, spec_for):
+    def printed(*arguments, **settings):
+        run = service.command(*arguments, **settings)
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    printed("project", "set", "search", "max_running_jobs=4", "buckets=lake")
+    limits = json.loads(printed("project", "set", "search", "requests_per_minute=", "--json"))["limits"]
+    assert (limits["max_running_jobs"], limits["buckets"], limits["requests_per_minute"]) == (4, ["lake"], None)
+    key = printed("key", "create", "scheduler", "--project", "search", "--role", "read").strip()
+    assert printed("whoami", D2PO_API_KEY=key).splitlines()[1].split()[:2] == ["search", "read"]
+    job = service.client.wait(service.client.submit(spec_for(service, max_steps=2, checkpoint_every=1)).id)
+    lists = {
+        "project list": "search",
+        "key list": "scheduler",
+        "workers": "default",
+        "health": "true",
+        "models": job.id,
+    }
+    lists |= {f"metrics {job.id}": "0.6931", f"events {job.id}": "Succeeded", f"links {job.id}": "config.json?token="}
+    for command, text in (lists | {"templates chatml": "im_start"}).items():
+        assert text in printed(*command.split()), command

@@ -163,7 +163,7 @@ def test_a_row_that_is_a_script_is_uploaded_previewed_reshaded_and_trained_on_as
 
     page.goto(f"/#/datasets/{job.spec['dataset']}")
     expect(page.locator("h1")).to_have_text("<i>pairs.jsonl")
-    expect(page.locator(".notice").first).to_contain_text("identical responses")
+    expect(page.locator(".notice").first).to_contain_text("Identical responses")
     expect(tenth).to_have_attribute("title", f"weight {0.98**10:.4f}")
     snap(page, "dataset")
 

@@ -122,6 +122,7 @@ def test_an_imported_model_serves_as_policy_reference_and_judge_under_an_alias(s
         ({"model.safetensors": None, "pytorch_model.bin": b"pickle"}, "no safetensors"),
         ({"model.safetensors": b"cut short"}, "cut short"),
         ({"d2po_run.json": b"{}"}, "did not finish"),
+        ({"d2po_manifest.json": b'{"files": {"config.json": {"sha256": "0"}}}'}, "checksum"),
         ({"model.safetensors.index.json": b'{"weight_map": {"w": "../log"}}'}, "outside"),
     ],
 )

@@ -59,7 +59,9 @@ def multiply(store, job_id, *, jobs, steps):
     with store.write() as session:
         original = dict(session.execute(select(JobRow.__table__).filter_by(id=job_id)).mappings().one())
         figures = session.get(MetricsRow, (job_id, 1)).figures
-        copies = [original | {"id": f"job_{number:022x}", "idempotency_key": None} for number in range(jobs)]
+        copies = [
+            original | {"id": f"job_0{job_id[-8:]}{number:013x}", "idempotency_key": None} for number in range(jobs)
+        ]
         session.execute(JobRow.__table__.insert(), copies)
         session.execute(delete(MetricsRow).filter_by(job_id=job_id))
         rows = [{"job_id": job_id, "step": n, "figures": figures | {"loss": n**-0.1}} for n in range(1, steps + 1)]

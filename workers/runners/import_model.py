@@ -41,7 +41,10 @@ def _listing(bucket: Objects, source: BucketSource) -> Folder:
     manifest = bucket.get(f"{source.key}/{MANIFEST}") if MANIFEST in found else None
     if RUN_RECORD in found and not manifest:
         raise InvalidFileError(f"{source.key} has no {MANIFEST}, so its copying did not finish.", field=_FIELD)
-    checksums = {name: file["sha256"] for name, file in json.loads(manifest)["files"].items()} if manifest else {}
+    try:
+        checksums = {name: file["sha256"] for name, file in json.loads(manifest)["files"].items()} if manifest else {}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InvalidFileError(f"The {MANIFEST} in {source.key} is not one that d2po wrote.", field=_FIELD) from None
     files = {
         name: size
         for name, size in (dict.fromkeys(checksums, 0) | found).items()

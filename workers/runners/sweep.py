@@ -9,7 +9,7 @@ from typing import Any
 from d2po_core.evaluation.sitting import Result, Rows
 from d2po_core.models import names
 from d2po_core.specs import TrainSpec
-from d2po_core.specs.sweeps import Run, SweepSpec
+from d2po_core.specs.sweeps import Run, SweepSpec, describe_settings
 from d2po_core.spreadsheets import inert
 from d2po_core.sweeps.comparison import HELD_OUT, RunScores, Score, compare, evaluation_score, held_out_score
 from d2po_core.sweeps.sharing import sharing_groups
@@ -118,10 +118,12 @@ def _with_tournament(result: Result, tournament: JobRow) -> Result:
     """A winner stands only if the tournament proves it, or at least agrees."""
     played = tournament.result or {}
     best = names.job_id(played["best"])
+    [settings] = (describe_settings(row["settings"]) for row in result["runs"] if row["id"] == best)
+    found = played["conclusion"].replace(played["best"], settings)
     return {
         "tournament": {"id": tournament.id, **played},
         "winner": best if played["has_clear_winner"] or best == result["winner"] else None,
-        "conclusion": f"{result['conclusion']} In the tournament: {played['conclusion']}",
+        "conclusion": f"{result['conclusion']} In the tournament: {found}",
     }
 
 

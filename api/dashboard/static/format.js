@@ -4,7 +4,7 @@ export const count = (value) => value?.toLocaleString("en");
 export const figure = (value) => (value == null ? "–" : Number(value.toPrecision(4)).toString());
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const time = (iso) => iso && new Date(iso).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-export const words = (name) => name.replaceAll("_", " ").replace(".", ": ");
+export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ").replace(".", ": ");
 export const shortId = (id) => `${id.split("_")[0]}…${id.slice(-6)}`;
 
 export function withInterval(value, interval, format = (each) => each.toFixed(1)) {

@@ -40,7 +40,7 @@ function differences(jobs) {
     h(
       "p.muted",
       differing.length
-        ? "Losses and rewards depend on γ and β. Held-out accuracy does not."
+        ? "γ and β change the scale of losses and rewards, but not of held-out accuracy."
         : "Their specs are the same.",
     ),
   ];

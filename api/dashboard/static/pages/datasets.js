@@ -69,7 +69,7 @@ export function problems(dataset) {
   return [
     dataset.error && failure(dataset.error),
     Object.entries(dataset.skipped).map(([reason, rows]) =>
-      warning(`${count(rows.count)} skipped: ${words(reason)}. ${lines(rows)}`),
+      warning(`${count(rows.count)} skipped. ${words(reason)}. ${lines(rows)}`),
     ),
     duplicates?.count > 0 &&
       warning(`${count(duplicates.count)} repeat an earlier row, and are kept. ${lines(duplicates)}`),

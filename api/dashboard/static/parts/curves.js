@@ -21,6 +21,10 @@ const CHARTS = {
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 export const swatch = (number) => h(`span.swatch.line-${number % COLOURS}`);
 
+// The value under the pointer, or else the latest.
+const legendValue = (plot, value, line, at) =>
+  figure(at == null ? plot.data[line]?.findLast((each) => each != null) : value);
+
 // `jobs` maps each id to its name in the legend.
 export function curves(jobs, isLive) {
   const load = () =>
@@ -84,14 +88,14 @@ class Chart {
   options() {
     const axis = { stroke: colour("muted"), grid: { stroke: colour("rule"), width: 1 }, ticks: { show: false } };
     const series = this.lines.map(({ label, stroke, dash, isSparse }) => ({
-      ...{ label, stroke, dash, width: 1.5, spanGaps: true, value: (_, value) => figure(value) },
+      ...{ label, stroke, dash, width: 1.5, spanGaps: true, value: legendValue },
       points: isSparse ? { show: true, size: 5, fill: stroke } : {},
     }));
     return {
       width: 300,
       height: HEIGHT,
       scales: { x: { time: false } },
-      series: [{ label: "update" }, ...series],
+      series: [{ label: "update", value: (plot, step) => count(step ?? plot.data[0]?.at(-1)) }, ...series],
       legend: { show: !this.isOverlay },
       axes: [
         {

@@ -22,7 +22,7 @@ export function ratings({ standings, notes }) {
   return [table(standings, columns), notes.map((note) => h("p.muted", note))];
 }
 
-export function tournamentSection(result) {
+export function tournamentSection(result, hasConclusion = true) {
   const summary = facts({
     First: modelName(result.best),
     "ε reached": result.epsilon_reached?.toFixed(3) ?? "none",
@@ -42,7 +42,14 @@ export function tournamentSection(result) {
       "ol",
       result.ranking.map((name) => h("li", modelName(name))),
     );
-  return section("Tournament", h("p", result.conclusion), summary, ranking, ratings(result), contests);
+  return section(
+    "Tournament",
+    hasConclusion && h("p.conclusion", result.conclusion),
+    summary,
+    ranking,
+    ratings(result),
+    contests,
+  );
 }
 
 export function sweepSections(result) {
@@ -64,6 +71,6 @@ export function sweepSections(result) {
   );
   return [
     section("Result", h("p.conclusion", result.conclusion), runs, overlay),
-    result.tournament && tournamentSection(result.tournament),
+    result.tournament && tournamentSection(result.tournament, false),
   ];
 }
