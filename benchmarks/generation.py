@@ -13,12 +13,12 @@ from transformers import GenerationConfig
 from versus_trl import find_model
 from workloads import MODEL
 
-from d2po_core.allocator import ALLOCATOR_ENVIRONMENT
 from d2po_core.data.messages import said
 from d2po_core.data.records import Record
 from d2po_core.engine.ranks import local_device
 from d2po_core.generation.batching import Request, continue_in_slots
 from d2po_core.models.loading import DTYPES, Model, load_encoder, load_model, resolve_precision
+from d2po_core.process_environment import PROCESS_ENVIRONMENT
 
 
 def padded(model: Model, prompts: list[list[int]], size: int) -> list[int]:
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     for side in () if options.side else options.sides:
-        subprocess.run([sys.executable, *sys.argv, "--side", side], env=os.environ | ALLOCATOR_ENVIRONMENT, check=True)
+        subprocess.run([sys.executable, *sys.argv, "--side", side], env=os.environ | PROCESS_ENVIRONMENT, check=True)
     if options.side:
         run(options)
 

@@ -18,8 +18,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=SETTINGS)
+    parser.add_argument("--goals", nargs="+", default=["best", "ranking"])
     options = parser.parse_args()
-    for goal in ("best", "ranking"):
+    for goal in options.goals:
         fixed, round_robin = fixed_calls(goal)
         print(f"{goal}: fixed counts take {fixed:,} calls, and a round robin {round_robin:,}")
         for setting, instance in product(options.settings, INSTANCES):

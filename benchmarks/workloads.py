@@ -10,10 +10,10 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from d2po_core.allocator import ALLOCATOR_ENVIRONMENT
 from d2po_core.data.chat import ChatEncoder, Encoded
 from d2po_core.data.check import check_dataset
 from d2po_core.data.records import Record, read_records
+from d2po_core.process_environment import PROCESS_ENVIRONMENT
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_LENGTH = 2560
@@ -62,7 +62,7 @@ def _reshaped(record: Record, shape: str, encoder: ChatEncoder, others: list[Rec
 def run_side(run: dict[str, Any]) -> dict[str, Any]:
     """Both trainers get the same allocator settings, cores and fresh process."""
     command = [sys.executable, str(Path(__file__).with_name("sides.py")), json.dumps(run)]
-    finished = subprocess.run(command, env=os.environ | ALLOCATOR_ENVIRONMENT, capture_output=True, text=True)
+    finished = subprocess.run(command, env=os.environ | PROCESS_ENVIRONMENT, capture_output=True, text=True)
     if finished.returncode:
         return {"error": (finished.stderr.strip().splitlines() or [f"exit status {finished.returncode}"])[-1]}
     figures: dict[str, Any] = json.loads(finished.stdout.splitlines()[-1])

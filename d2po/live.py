@@ -23,8 +23,7 @@ def follow(client: Client, job_id: str) -> Job:
         TimeElapsedColumn(),
     ]
     last_event = 0
-    loss = shown = ""
-    shown_at = 0.0
+    loss, shown, shown_at = "", ("", ""), 0.0
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
     ) as bar:
@@ -37,15 +36,16 @@ def follow(client: Client, job_id: str) -> Job:
             progress = active.progress
             if active.phase == "training" and progress:
                 for metrics in client.metrics(active.id, after=max(0, progress.done - 1)):
-                    loss = f", loss {metrics.loss:.4f}"
+                    loss = f", loss {metrics.loss:.4f}" * bool(progress.done)
             label = active.phase or (f"waiting for {active.waiting_for}" if active.waiting_for else active.status.value)
+            label = label if active is job else f"{active.kind} …{active.id[-6:]}: {label}"
             note = f"{progress.done}/{progress.total}{loss * (active.phase == 'training')}" if progress else ""
             left = f", {progress.seconds_left:.0f} s left" if progress and progress.seconds_left else ""
             done, total = (progress.done, progress.total) if progress else (0, 1)
             bar.update(task, description=printable(label), completed=done, total=total + 1e-9, note=note + left)
-            is_news = label != shown or (progress and time.monotonic() - shown_at > _LINE_SECONDS)
+            is_news = label != shown[0] or (note != shown[1] and time.monotonic() - shown_at > _LINE_SECONDS)
             if is_news and not console.is_terminal and (active.phase or active.waiting_for):
-                shown, shown_at = label, time.monotonic()
+                shown, shown_at = (label, note), time.monotonic()
                 console.print(printable(f"  {label} {note}{left}".rstrip()), soft_wrap=True)
     return job
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -84,6 +85,8 @@ def check_worker() -> None:
 
 
 def run_embedded(data_dir: Path, port: int, api_key: str, on_ready: Callable[[str], None]) -> None:
+    if sys.stderr.isatty():
+        os.environ.setdefault("D2PO_LOG_FORMAT", "text")
     stopped = threading.Event()
     _on_signals(stopped.set)
     with embedded_service(data_dir, port, api_key) as url:

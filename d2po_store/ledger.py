@@ -128,7 +128,7 @@ def describe_need(job: JobRow) -> str:
         return "the check that its models and files can be fetched"
     if job.kind == Kind.PREPARE:
         return "the sweep's shared reference pass"
-    return f"{'evaluation' if job.kind == Kind.EVALUATE else 'job'} {job.id}"
+    return f"{job.kind} {job.id}"
 
 
 def _awaited(session: Session, job: JobRow) -> str:

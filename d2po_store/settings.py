@@ -70,7 +70,9 @@ class Settings(BaseSettings):
     )
     keep_verdicts_days: Days | None = Field(None, description="Answers and verdicts kept for reuse. Unset: for ever.")
     mlflow_url: SecretStr | None = Field(None, description="An MLflow tracking server, to which the API exports jobs.")
-    log_format: Literal["json", "text"] = Field("json", description="Of the service's own log.")
+    log_format: Literal["json", "text"] = Field(
+        "json", description="Of the service's own log. `d2po serve` on a terminal has text."
+    )
 
     @cached_property
     def _secrets(self) -> list[str]:

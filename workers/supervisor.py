@@ -15,7 +15,7 @@ from contextlib import suppress
 import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
-from d2po_core.allocator import ALLOCATOR_ENVIRONMENT
+from d2po_core.process_environment import PROCESS_ENVIRONMENT
 from d2po_store.attempts import Attempt
 from d2po_store.logs import log_context
 from d2po_store.outages import outlasting_outage
@@ -112,7 +112,7 @@ class Supervisor:
         self, module: list[str], scratch: Scratch, address: str, descriptors: list[int]
     ) -> subprocess.Popen[bytes]:
         interface = interface_of(address)
-        defaults = ALLOCATOR_ENVIRONMENT | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        defaults = PROCESS_ENVIRONMENT | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
         defaults |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
         fixed = {
             "CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus),

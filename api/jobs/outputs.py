@@ -12,7 +12,7 @@ from sqlalchemy import Text, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 from sse_starlette import EventSourceResponse
 
-from api.jobs.service import read_job
+from api.jobs.service import evaluations_hint, read_job
 from api.paging import Paging, PagingParameter
 from api.parameters import StoreParameter
 from d2po_core.errors import ConflictError, NotFoundError
@@ -144,5 +144,5 @@ def list_verdicts(job_id: str, store: StoreParameter, paging: PagingParameter) -
     """Of an evaluation: each answer with its verdicts. `/files` has them in the benchmark's own formats."""
     job = read_job(store, job_id)
     if "verdicts" not in job.artifacts:
-        raise ConflictError("Only an evaluation that has succeeded has verdicts. See /jobs/{id}/evaluations.")
+        raise ConflictError(f"Only an evaluation that has succeeded has verdicts. {evaluations_hint(job)}")
     return paging.lines(store, job.artifacts["verdicts"], JudgedAnswer)

@@ -39,6 +39,11 @@ def read_job(store: Store, job_id: str) -> JobRow:
         return ledger.get_job(session, job_id)
 
 
+def evaluations_hint(job: JobRow) -> str:
+    ids = [each["id"] for each in (job.result or {}).get("evaluations", [])]
+    return f"This job's are {', '.join(ids)}." if ids else f"This is a {job.status} {job.kind} job."
+
+
 def submit(session: Session, spec: ModelJob, retry: Retry) -> JobRow:
     # Parsed, since a spec that an earlier version stored lacks later defaults.
     if job := retry.earlier(session, lambda earlier: JOB_SPECS.validate_python(earlier) == spec):

@@ -19,6 +19,7 @@ from d2po_store.models import with_papers
 from d2po_store.objects import Folder
 from d2po_store.tables import JobRow
 from d2po_store.views.base import Page
+from d2po_store.views.jobs import Kind
 from d2po_store.views.models import Link, Links, ModelFile
 
 router = APIRouter(prefix="/jobs/{job_id}/model", tags=["models"])
@@ -34,8 +35,10 @@ def _model(job_id: str, store: StoreParameter) -> tuple[JobRow, Folder]:
             "A checkpoint can be trained on and evaluated, but only a finished model can be downloaded."
         )
     job = read_job(store, job_id)
+    if job.kind == Kind.SWEEP:
+        raise ConflictError("A sweep's models belong to its runs, which its result lists.")
     if not job.has_model:
-        raise ConflictError(f"The job has no model; its status is {job.status}.")
+        raise ConflictError(f"This {job.kind} job, which is {job.status}, has no model.")
     return job, with_papers(store.objects, job.artifacts["model"])
 
 

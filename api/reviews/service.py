@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from sqlalchemy import select
 
-from api.jobs.service import read_job
+from api.jobs.service import evaluations_hint, read_job
 from d2po_core.data.messages import said
 from d2po_core.errors import ConflictError, NotFoundError
 from d2po_core.scoring.statistics import wilson_interval
@@ -43,7 +43,9 @@ class BlindReview:
             or not (job.result or {}).get("baseline")
             or "judge" not in (job.result or {})
         ):
-            raise ConflictError("Only an evaluation that has compared two models' answers can be reviewed.")
+            raise ConflictError(
+                f"Only an evaluation that has compared two models can be reviewed. {evaluations_hint(job)}"
+            )
         return cls(store, job)
 
     def next_turn(self, reviewer: str, secret: str) -> ReviewTurn:

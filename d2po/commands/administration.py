@@ -37,7 +37,7 @@ def workers(as_json: AsJson = False) -> None:
 
 @app.command()
 def health(metrics: Annotated[bool, typer.Option("--metrics", help="Print its Prometheus metrics.")] = False) -> None:
-    """Tell whether the service's database, object store and broker answer. Exits with 3 unless all do."""
+    """Check the database, the object store and the broker. Exits with 3 unless all answer."""
     with connected() as client:
         parts = client.readiness()
         print(client.prometheus() if metrics else json.dumps(parts))

@@ -82,7 +82,7 @@ def _load(folder: Path | None, asset: "Asset") -> Any:
 def benchmark_files(
     folder: Annotated[Path | None, typer.Argument(exists=True, file_okay=False)] = None, as_json: AsJson = False
 ) -> None:
-    """List the benchmarks' official files, after importing those that FOLDER holds under their publishers' names."""
+    """List or import the benchmarks' official files. FOLDER holds them under their publishers' names."""
     from d2po import display
     from d2po_core.scoring.assets import ASSETS
 
@@ -98,7 +98,7 @@ def benchmark_files(
 def answer_sets(
     file: Annotated[Path | None, typer.Argument(exists=True, dir_okay=False)] = None, as_json: AsJson = False
 ) -> None:
-    """Upload a model's answers, to evaluate or to compare with, and print their id. With no FILE, list them."""
+    """Upload a model's answers, and print their id. With no FILE, list them."""
     with connected() as client:
         if file:
             show_one(answers := client.upload_answers(file), answers.id, as_json)
@@ -108,7 +108,7 @@ def answer_sets(
 
 @app.command()
 def leaderboard(board: Annotated[str | None, typer.Argument(metavar="[ID]")] = None, as_json: AsJson = False) -> None:
-    """Rate the models that one judge has compared on one set of prompts. With no ID, list the leaderboards."""
+    """Rate the models that one judge has compared. With no ID, list the leaderboards."""
     from d2po.ranking_display import describe_ratings
 
     with connected() as client:

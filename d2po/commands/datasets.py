@@ -39,7 +39,7 @@ def upload(
     idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
 ) -> None:
-    """Upload a dataset: JSON Lines, JSON, Parquet or CSV, gzipped or not."""
+    """Upload a dataset. It may be JSON Lines, JSON, Parquet or CSV, gzipped or not."""
     reading = _reading(fields, prompts_only, skip_malformed)
     with connected() as client:
         _report(client.upload(file, **reading, wait=wait, idempotency_key=idempotency_key), as_json)
@@ -111,7 +111,7 @@ def templates(name: Annotated[str | None, typer.Argument()] = None, as_json: AsJ
 
 @app.command()
 def rows(dataset: str, limit: Annotated[int, typer.Option(min=1)] = 5) -> None:
-    """Print a dataset's first rows as they were understood, as JSON Lines."""
+    """Print a dataset's first rows. They are JSON Lines, as they were understood."""
     from d2po import display
 
     with connected() as client:
@@ -121,7 +121,7 @@ def rows(dataset: str, limit: Annotated[int, typer.Option(min=1)] = 5) -> None:
 
 @app.command()
 def template(name: str, file: ExistingFile) -> None:
-    """Register a Jinja chat template, for a spec's `chat_template`."""
+    """Register a Jinja chat template. A spec's `chat_template` names it."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

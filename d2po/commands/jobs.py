@@ -63,7 +63,7 @@ def submit(
     labels: Labels = None,
     as_json: AsJson = False,
 ) -> None:
-    """Submit a job, or a pipeline of them, from a spec in JSON or YAML."""
+    """Submit a job or a pipeline. The spec is JSON or YAML."""
     from d2po.spec_files import steps_of
 
     steps = steps_of(spec := _read(file, dataset))
@@ -158,7 +158,7 @@ def amend(job_id: JobId, labels: Labels = None, priority: int | None = None, as_
 
 @app.command()
 def delete(name: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Delete an ended job with its model, a dataset, or uploaded answers."""
+    """Delete an ended job, a dataset or answers. A job's model goes with it."""
     with connected() as client:
         {"ds": client.delete_dataset, "ans": client.delete_answers}.get(name.partition("_")[0], client.delete)(name)
     print(f"Deleted {name}.")
@@ -168,7 +168,13 @@ def _read(file: Path, dataset: str | None) -> dict[str, Any]:
     from d2po.spec_files import read_spec
     from d2po_core.checksums import checksum
 
-    read_spec(file)  # a fault in it should not wait for an upload
+    spec = read_spec(file)  # a fault in it should not wait for an upload
+    if not (dataset or spec.keys() & {"dataset", "steps"}) and spec.get("kind", "train") in (
+        "train",
+        "sweep",
+        "generate",
+    ):
+        raise CommandError(f"{file} names no dataset. Give --dataset a file or an id.")
     if dataset and Path(dataset).is_file():
         with connected() as client:  # the same file stays the same dataset
             dataset = client.upload(dataset, idempotency_key=f"file {checksum(Path(dataset))}", wait=False).id

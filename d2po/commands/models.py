@@ -10,7 +10,7 @@ from d2po.commands.shared import AsJson, IdempotencyKey, Limit, connected, show_
 from d2po.failures import CommandError, ExitCode
 
 app = typer.Typer()
-aliases = typer.Typer(help="Names for models, which can move and keep them from being deleted.", no_args_is_help=True)
+aliases = typer.Typer(help="Movable names for models. What they name is never deleted.", no_args_is_help=True)
 app.add_typer(aliases, name="alias")
 Model = Annotated[str, typer.Argument(help="A job's id, or alias:NAME.")]
 

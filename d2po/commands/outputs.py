@@ -38,7 +38,7 @@ def checkpoints(job_id: JobId, as_json: AsJson = False) -> None:
 
 @app.command()
 def verdicts(job_id: JobId, limit: Limit = 5) -> None:
-    """Print an evaluation's first answers with their verdicts, as JSON Lines."""
+    """Print an evaluation's first answers and verdicts. They are JSON Lines."""
     from d2po import display
 
     with connected() as client:
@@ -58,7 +58,7 @@ def logs(job_id: JobId, as_json: AsJson = False) -> None:
 
 @app.command()
 def files(job_id: JobId, folder: Annotated[Path | None, typer.Argument(help="Default: the job's id.")] = None) -> None:
-    """Save a job's files: an analysis's pictures, or an evaluation's answers and verdicts."""
+    """Save a job's pictures, tables and verdicts."""
     with connected() as client:
         paths = client.save_files(job_id, folder or job_id)
     if not paths:

@@ -17,7 +17,7 @@ def demo(
         "d2po-demo"
     ),
 ) -> None:
-    """Train and judge a small model on the example data, on a service of its own."""
+    """Train and judge a small model. It uses the example data, on a service of its own."""
     from d2po.demo import run_demo
 
     run_demo(data_dir)
@@ -28,7 +28,7 @@ def serve(
     port: Port = 8000,
     data_dir: Annotated[Path | None, typer.Option(help="Default: ~/.local/share/d2po.")] = None,
 ) -> None:
-    """Run the whole service on this machine, on SQLite and a folder."""
+    """Run the whole service on this machine. It keeps everything in one folder."""
     import os
 
     from d2po.services import run_embedded
@@ -45,7 +45,7 @@ def serve(
 
 @app.command()
 def api(host: str = "127.0.0.1", port: Port = 8000) -> None:
-    """Run the HTTP API on the database, broker and object store that D2PO_* names."""
+    """Run the HTTP API alone. D2PO_* names its database, broker and object store."""
     from d2po.services import run_api
 
     run_api(host, port)
@@ -59,7 +59,7 @@ def worker(
     ] = False,
     wait: Annotated[float, typer.Option(min=0, help="With --once: the idle seconds to wait for that job.")] = 10,
 ) -> None:
-    """Run jobs from the database, broker and object store that D2PO_* names."""
+    """Run a worker alone. D2PO_* names its database, broker and object store."""
     from d2po.services import check_worker, run_worker
 
     if check:
@@ -70,7 +70,7 @@ def worker(
 
 @app.command()
 def migrate() -> None:
-    """Bring the database at D2PO_DATABASE_URL to this version's schema."""
+    """Bring the database to this version's schema. It is at D2PO_DATABASE_URL."""
     from d2po import services
 
     services.migrate()

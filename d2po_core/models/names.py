@@ -12,6 +12,7 @@ STEP_PREFIX = "step:"
 """In a pipeline: what another of its steps will make."""
 HUB_PART = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _HUB_NAME = re.compile(rf"({HUB_PART}/)?{HUB_PART}(@{HUB_PART}(/{HUB_PART})*)?")
+_JOB_ID = re.compile(r"job_[0-9a-f]{22}(@[1-9][0-9]{0,8})?")
 _STORED_NAME = re.compile(
     rf"{JOB_PREFIX}[A-Za-z0-9_]{{1,64}}(@[1-9][0-9]{{0,8}})?|({ALIAS_PREFIX}|{STEP_PREFIX})[A-Za-z0-9_.-]{{1,64}}"
 )
@@ -38,6 +39,8 @@ def checkpoint_step(name: str) -> int | None:
 
 
 def check_model_name(name: str) -> str:
+    if _JOB_ID.fullmatch(name):  # as commands print it
+        return JOB_PREFIX + name
     folder = is_folder(name) and name.isprintable() and ".." not in PurePath(name).parts
     if not (folder or is_stored(name) or is_on_hub(name)):
         raise ValueError(

@@ -11,9 +11,11 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from d2po_core.data.records import Record
 from d2po_core.errors import BudgetExceededError, EvaluationFailedError, InvalidSpecError, UnsupportedModelError
-from d2po_core.evaluation import official
+from d2po_core.evaluation.alpaca_eval import run_alpaca_eval
+from d2po_core.evaluation.arena_hard import run_arena_hard
 from d2po_core.evaluation.custom import run_custom
 from d2po_core.evaluation.gates import check_gate
+from d2po_core.evaluation.mt_bench import run_mt_bench
 from d2po_core.evaluation.sitting import Sitting
 from d2po_core.generation.writers import FileWriter, ServerWriter
 from d2po_core.host import Recorder
@@ -89,7 +91,8 @@ def run(court, asset_folder):
     def start(spec, judge, writer=None, pool=None, **server):
         writer = writer or ServerWriter(court.client("echo"), "job")
         sitting = court.sitting(spec, writer, judge, lambda asset: asset.find_in(asset_folder), **server)
-        return getattr(official, f"run_{spec.benchmark}")(sitting, spec, *[pool or {}] * isinstance(spec, ArenaHard))
+        run = {AlpacaEval: run_alpaca_eval, ArenaHard: run_arena_hard, MtBench: run_mt_bench}[type(spec)]
+        return run(sitting, spec, *[pool or {}] * isinstance(spec, ArenaHard))
 
     return start
 

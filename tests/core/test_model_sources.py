@@ -6,6 +6,7 @@ import pytest
 from d2po_core.errors import InvalidSpecError, ModelChangedError, UnsupportedModelError
 from d2po_core.models.loading import load_model
 from d2po_core.models.sources import ModelFinder
+from d2po_core.specs import TrainSpec
 
 
 @pytest.fixture
@@ -52,3 +53,12 @@ def test_remote_code_never_runs(root):
     with pytest.raises(UnsupportedModelError, match="without remote code"):
         load_model(finder_for(root).find(str(root / "model")), None)
     assert not (root / "ran").exists()
+
+
+def test_a_jobs_id_names_its_model_with_or_without_the_prefix():
+    job = "job_" + "0a" * 11
+    assert [TrainSpec(model=name, dataset="d").model for name in (job, f"{job}@5", "job_site")] == [
+        f"job:{job}",
+        f"job:{job}@5",
+        "job_site",
+    ]

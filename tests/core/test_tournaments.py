@@ -64,7 +64,7 @@ def test_the_guarantee_holds_with_far_fewer_calls_than_fixed_counts(goal, feedba
 @pytest.mark.parametrize(("limit", "cause"), [({"prompts": 400}, "prompts"), ({"samples": 2000}, "budget")])
 def test_when_prompts_or_budget_run_out_the_epsilon_reached_is_reported_and_true(goal, limit, cause):
     for seed in range(5):
-        standing, true, calls = simulate("close", goal, seed, models=6, steady=True, **limit)
+        standing, true, calls = simulate("hard", goal, seed, models=6, steady=True, **limit)
         assert (standing.stopped_by, calls <= 2 * limit.get("samples", math.inf)) == (cause, True)
         assert max(true, 0.05) < standing.epsilon < 0.5
 

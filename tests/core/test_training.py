@@ -201,7 +201,7 @@ def test_a_damaged_cache_entry_is_computed_again(lab):
 def test_the_reference_pass_resumes_midway(lab, monkeypatch):
     monkeypatch.setattr(reference, "_PASSES_AT_ONCE", 1)
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr("tests.support.runs.StoppingHost.stop_requested", lambda self: bool(self.cache.values))
+        patch.setattr("tests.support.runs.StoppingHost.stop_requested", lambda self: bool(self.cache.keys("reference")))
         lab.train(example_rows())
     assert lab.train(example_rows()).result["reference_pairs_computed"] == 100 - reference.EXAMPLES_AN_ENTRY
 

@@ -112,7 +112,7 @@ def test_an_imported_model_serves_as_policy_reference_and_judge_under_an_alias(s
     with pytest.raises(ApiError, match=r"evaluation\.prompts: Is required"):
         client.submit({"kind": "evaluate", "model": imported, "evaluation": {"judge": {"server": "likes-short"}}})
     preview = client.preview(spec_for(service) | {"model": f"job:{trained.id}@1"})
-    assert preview.samples
+    assert client.reweigh(preview.id, gamma=0.5)[0].responses[0].tokens[2].weight == 0.25
 
 
 @pytest.mark.parametrize(

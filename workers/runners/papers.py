@@ -40,7 +40,10 @@ def _card(record: dict[str, Any], stored: Folder) -> str:
     if "imported_from" in record:
         sections = {"Imported from": record["imported_from"]}
     else:
-        header |= {"pipeline_tag": "text-generation", "tags": ["d2po", record["resolved_spec"]["objective"]["name"]]}
+        header |= {
+            "pipeline_tag": "text-generation",
+            "tags": sorted({"d2po", record["resolved_spec"]["objective"]["name"]}),
+        }
         scores = {"held_out": record["result"]["held_out"]}
         scores["evaluations"] = list(map(_headline, record["result"].get("evaluations", [])))
         sections = {

@@ -2,9 +2,12 @@
 
 import csv
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from sqlalchemy import select
 
 from d2po_core.evaluation.sitting import Result, Rows
 from d2po_core.models import names
@@ -15,7 +18,7 @@ from d2po_core.sweeps.comparison import HELD_OUT, RunScores, Score, compare, eva
 from d2po_core.sweeps.sharing import sharing_groups
 from d2po_store import ledger
 from d2po_store.outcomes import Outcome
-from d2po_store.tables import JobRow
+from d2po_store.tables import EventRow, JobRow
 from d2po_store.views.jobs import Kind, Status
 from workers.host import JobHost
 from workers.runners.inputs import look_up_hub_models
@@ -29,6 +32,7 @@ def run(host: JobHost) -> Outcome:
         return _start_runs([each.spec for each in runs])
     scored = [_scores(host, job, each) for job, each in zip(jobs, runs, strict=True) if job.has_model]
     result = _table(compare(scored), scored, jobs, runs)
+    result["warnings"] += _warnings_of(host, jobs)
     if not scored:
         error = jobs[0].error or {"message": "It was cancelled."}
         return _failed(result, "runs_failed", f"No run left a model. The first: {error['message']}")
@@ -48,6 +52,16 @@ def run(host: JobHost) -> Outcome:
 
 def _children(host: JobHost, job: JobRow, kind: Kind) -> Sequence[JobRow]:
     return host.attempt.read(lambda session: ledger.children_of(session, job.id, [kind]))
+
+
+def _warnings_of(host: JobHost, jobs: Sequence[JobRow]) -> list[str]:
+    """One of each kind, so that nobody has to open every run."""
+    query = select(EventRow).where(EventRow.job_id.in_([job.id for job in jobs]), EventRow.kind == "warning")
+    by_code: dict[str, dict[str, str]] = defaultdict(dict)
+    for event in host.attempt.read(lambda session: session.scalars(query.order_by(EventRow.id)).all()):
+        if "code" in event.data:
+            by_code[event.data["code"]].setdefault(event.job_id, event.message)
+    return [f"{len(own)} run(s) warned as {min(own)} did: {own[min(own)]}" for own in by_code.values()]
 
 
 def _failed(result: Result, code: str, message: str) -> Outcome:
