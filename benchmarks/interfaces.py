@@ -76,6 +76,7 @@ def fill(service: Deployment, client: Client, data: Path, model: str, size: str)
     prompts = client.upload(write_rows(folder / "prompts", asked), prompts_only=True).id
     judged = {"judge": {"server": "judge"}, "prompts": prompts, "max_prompts": None, "baseline": {"answers": theirs}}
     evaluation = client.wait(client.submit({"kind": "evaluate", "answers": own, "evaluation": judged}).id)
+    analysis = client.wait(client.submit({"kind": "analyze", "model": job.id, "max_pairs": 50}).id)
     client.set_alias("production", job.id), client.register_template("production", "{{ messages }}")
     multiply(store := service.store(), job.id, jobs=counts["jobs"], steps=counts["steps"])
     with store.write() as session:
@@ -96,6 +97,7 @@ def fill(service: Deployment, client: Client, data: Path, model: str, size: str)
         "evaluation": evaluation.id,
         "preview": preview.id,
     }
+    ids |= {"analysis": analysis.id}
     return ids | {"board": evaluation.result["leaderboard"], "pairs": str(pairs), "spec": "spec.json", "size": size}
 
 
@@ -113,10 +115,12 @@ def time_routes(service: Deployment, team: httpx.Client, ids: dict[str, str]) ->
     paths = service.http.get("/openapi.json").json()["paths"]
     names = ("production", "config.json", "model_judgment.jsonl")
     for path in [*(path for path in paths if "get" in paths[path]), *QUERIES]:
-        for http, job, name in product((team, service.http), ("job_id", "evaluation", "preview"), names):
+        for http, job, name in product((team, service.http), ("job_id", "evaluation", "preview", "analysis"), names):
             address = path.format_map(defaultdict(str, ids | {"job_id": ids[job], "name": name}))
-            if http.get(address).is_success:
+            if (first := http.get(address)).is_success:
                 yield f"GET {path}", seconds(partial(http.get, address), 5)
+                if "board" in path:  # the answer is remembered
+                    yield f"GET {path}, the first time", first.elapsed.total_seconds()
                 break
         else:
             print(f"not timed: GET {path}", file=sys.stderr)
@@ -165,9 +169,10 @@ def main() -> None:
         with Deployment(
             folder, {"D2PO_MODEL_ROOTS": name, "D2PO_JUDGES": json.dumps(judges)}, embedded=True
         ) as service:
+            hook = service.client.add_webhook(judge.url)  # it hears nothing, since the jobs are other projects'
             for size in SIZES:
                 team = service.team(size, max_stored_bytes=2**60, max_queued_jobs=10**6)
-                ids, key = fill(service, team, data, model, size), team.key.key
+                ids, key = fill(service, team, data, model, size) | {"webhook_id": hook.id}, team.key.key
                 for what, took in chain(
                     time_routes(service, team.http, ids),
                     time_commands(service, key, ids),

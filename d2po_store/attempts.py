@@ -12,7 +12,7 @@ from d2po_core.errors import NotFoundError
 from d2po_store import ledger, projects
 from d2po_store.database import storable
 from d2po_store.layout import attempt_folder
-from d2po_store.needs import is_checkpoint_needed
+from d2po_store.needs import unneeded
 from d2po_store.objects import Folder
 from d2po_store.outages import outlasting_outage
 from d2po_store.store import Store
@@ -101,8 +101,7 @@ class Attempt:
         def change(session: Session, job: JobRow) -> list[dict[str, Any]]:
             added = session.merge(CheckpointRow(job_id=job.id, step=step, attempt=self.number, folder=dict(folder)))
             ledger.add_event(session, job.id, "checkpoint", f"Stored a checkpoint after step {step}.", step=step)
-            surplus = self._checkpoints(session)[keep:] if keep else []
-            surplus = [checkpoint for checkpoint in surplus if not is_checkpoint_needed(session, checkpoint)]
+            surplus = unneeded(session, self._checkpoints(session)[keep:] if keep else [])
             for checkpoint in surplus:
                 session.delete(checkpoint)
             job.crashes = 0

@@ -1,6 +1,6 @@
 """A job's life. Every change of status is made by `move`, inside `Store.transition`, together with its event."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import delete, select
@@ -27,9 +27,9 @@ def get_job(session: Session, job_id: str, *, lock: bool = False) -> JobRow:
     return get_row(session, JobRow, job_id, "job", lock=lock)
 
 
-def children_of(session: Session, job_id: str, kinds: Iterable[str] = tuple(Kind)) -> Sequence[JobRow]:
-    children = select(JobRow).where(JobRow.parent_id == job_id, JobRow.kind.in_(kinds))
-    return session.scalars(children.order_by(JobRow.id)).all()
+def children_of(session: Session, job_id: str, kinds: Sequence[Kind] = tuple(Kind)) -> Sequence[JobRow]:
+    children = session.scalars(select(JobRow).where(JobRow.parent_id == job_id).order_by(JobRow.id))
+    return [child for child in children if child.kind in kinds]
 
 
 def needs_of(session: Session, job: JobRow) -> Sequence[JobRow]:

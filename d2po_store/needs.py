@@ -1,54 +1,56 @@
-"""What still needs a job, a dataset or a checkpoint. Ids are unique, so a spec that holds one names its owner."""
+"""What is still needed. Ids are unique, so a spec that holds one names its owner."""
 
 import json
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, cast, or_, select
+from sqlalchemy import Text, select
 from sqlalchemy.orm import Session
 
 from d2po_store import ledger
 from d2po_store.tables import AliasRow, CheckpointRow, JobRow
 from d2po_store.views.jobs import Kind
 
-_ADAPTER_CONFIG = "adapter_config.json"
+_NAME = re.compile(r"\b((?:job|ds|ans)_[0-9a-f]+)(@[0-9]+)?")
 
 
-def why_needed(session: Session, name: str, besides: Collection[str] = ()) -> str | None:
-    """`name` is an id. `besides` are the jobs that would go with it."""
-    if alias := session.scalar(select(AliasRow.name).filter_by(job_id=name).limit(1)):
-        return f"the alias '{alias}' names it"
-    for user in _naming(session, name, JobRow.id.not_in(besides), also=JobRow.result):
-        if not user.status.has_ended:
-            return f"{ledger.describe_need(user)}, which is {user.status}, uses it"
-        if _is_built_on(session, user, name):
-            return f"the model of job {user.id} is built on it"
+def in_use(session: Session, besides: Collection[str] = ()) -> dict[str, str]:
+    """The reason for each id, and for each checkpoint as ID@STEP. `besides` are jobs that do not count."""
+    reasons: dict[str, str] = {}
+    for alias in session.scalars(select(AliasRow)).all():
+        reasons |= dict.fromkeys(_names(alias.model), f"the alias '{alias.name}' names it")
+        if alias.step:  # a checkpoint loads only onto the model that its job started from
+            start = ledger.get_job(session, alias.job_id).spec.get("model")
+            reasons = (
+                dict.fromkeys(_names(start), f"the checkpoint of the alias '{alias.name}' is built on it") | reasons
+            )
+    unfinished = select(JobRow).where(JobRow.status.in_(ledger.UNFINISHED), JobRow.id.not_in(besides))
+    users = {name: job for job in session.scalars(unfinished) for name in _names(job.spec | {"labels": None})}
+    for name, user in users.items():
+        reason = reasons[name] = f"{ledger.describe_need(user)}, which is {user.status}, uses it"
         # Evaluating or analysing a job's model takes that job's starting model and data too.
-        if user.kind == Kind.TRAIN and (later := _unfinished_naming(session, user.id, besides)):
-            return f"job {later.id}, which is {later.status}, uses it through job {user.id}"
-    return None
+        if (origin := session.get(JobRow, name)) and origin.kind == Kind.TRAIN:
+            for inherited in _names(origin.spec | {"labels": None}):
+                reasons.setdefault(inherited, f"{reason} through job {origin.id}")
+    return reasons
 
 
-def is_checkpoint_needed(session: Session, checkpoint: CheckpointRow) -> bool:
-    if session.scalar(select(AliasRow.name).filter_by(job_id=checkpoint.job_id, step=checkpoint.step).limit(1)):
-        return True
-    return why_needed(session, f'{checkpoint.job_id}@{checkpoint.step}"') is not None
+def under_adapters(session: Session, besides: Collection[str] = ()) -> dict[str, str]:
+    """The stored models and checkpoints on which a stored adapter is built. This reads every job's row."""
+    is_adapter = JobRow.artifacts.cast(Text).contains("adapter_config.json")
+    adapters = select(JobRow.id, JobRow.result["base_model"]).where(is_adapter, JobRow.id.not_in(besides))
+    return {
+        name: f"the model of job {job_id} is built on it"
+        for job_id, base in session.execute(adapters)
+        for name in _names(base)
+    }
 
 
-def _is_built_on(session: Session, job: JobRow, name: str) -> bool:
-    """An adapter loads only on its base, and a checkpoint only on the model that its job started from."""
-    if job.has_model and _ADAPTER_CONFIG in job.artifacts["model"]["files"]:
-        return name in json.dumps((job.result or {}).get("base_model"))
-    has_alias = select(AliasRow.name).where(AliasRow.job_id == job.id, AliasRow.step.is_not(None))
-    return name in json.dumps(job.spec.get("model")) and session.scalar(has_alias.limit(1)) is not None
+def unneeded(session: Session, checkpoints: Sequence[CheckpointRow]) -> list[CheckpointRow]:
+    needed = in_use(session) | under_adapters(session) if checkpoints else {}
+    return [each for each in checkpoints if f"{each.job_id}@{each.step}" not in needed]
 
 
-def _unfinished_naming(session: Session, name: str, besides: Collection[str]) -> JobRow | None:
-    return next(_naming(session, name, JobRow.status.in_(ledger.UNFINISHED), JobRow.id.not_in(besides)), None)
-
-
-def _naming(session: Session, name: str, *conditions: ColumnElement[bool], also: Any = None) -> Iterator[JobRow]:
-    holds = (cast(column, Text).contains(name, autoescape=True) for column in (JobRow.spec, also) if column is not None)
-    for job in session.scalars(select(JobRow).where(or_(*holds), *conditions)).all():
-        if name in json.dumps([job.spec | {"labels": None}, (job.result or {}).get("base_model")]):
-            yield job
+def _names(value: Any) -> set[str]:
+    return {name for owner, step in _NAME.findall(json.dumps(value)) for name in (owner, owner + step)}

@@ -109,8 +109,11 @@ class JobRow(Owned, Table):
     __tablename__ = "jobs"
     __table_args__ = (
         Index(None, "status", "queue", "turn"),
-        Index(None, "kind", "id"),
+        Index(None, "kind", "status"),
+        Index(None, "parent_id", "project", "id"),
         Index(None, "project", "id"),
+        Index(None, "project", "kind", "id"),
+        Index(None, "project", "stored_bytes"),
         Index(None, "project", "status", "id"),
         UniqueConstraint("project", "idempotency_key"),
     )
@@ -126,7 +129,7 @@ class JobRow(Owned, Table):
     """The `labels` table indexes them."""
     resources: Mapped[str]
     """The spec's, as JSON text that the database can group by."""
-    parent_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    parent_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"))
     idempotency_key: Mapped[str | None]
     request: Mapped[dict[str, Any] | None]
     """What a retry must repeat, where that is not `spec`."""

@@ -17,7 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 DEFAULT_URL = "http://127.0.0.1:8000"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TRY_AGAIN = (429, 502, 503, 504)
-_PAGE_SIZE = 1000
+_FIRST_PAGE_SIZE, _PAGE_SIZE = 100, 1000
 
 
 class ApiError(Exception):
@@ -64,13 +64,14 @@ class Connection:
         self._request("DELETE", route(*path), repeatable=False)  # a repeat would not find it, and say so
 
     def _all(self, view: type[M], path: str, **parameters: Any) -> Iterator[M]:
-        parameters = {"limit": _PAGE_SIZE} | {name: value for name, value in parameters.items() if value}
+        size = parameters.get("limit", _PAGE_SIZE)  # the first page is small, since many callers want no more
+        parameters = {"limit": _FIRST_PAGE_SIZE} | {name: value for name, value in parameters.items() if value}
         while True:
             page = self._request("GET", path, params=parameters).json()
             yield from map(view.model_validate, page["items"])
             if not page["next_cursor"]:
                 return
-            parameters["cursor"] = page["next_cursor"]
+            parameters |= {"cursor": page["next_cursor"], "limit": size}
 
     def _request(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> httpx.Response:
         deadline = time.monotonic() + self._retry_seconds * repeatable

@@ -66,7 +66,7 @@ def merge_boxes(boxes: Iterable[tuple[list[dict[str, str]], list[Any]]]) -> tupl
         numbers, own = [list(names).index(each["key"]) for each in entrants], defaultdict(list)
         for prompt, models, places, weight in ballots:
             if len(distinct := frozenset(models := [numbers[model] for model in models])) == len(models):
-                own[prompt, distinct].append(Ballot(prompt, models, places, weight))
+                own[prompt, distinct].append(Ballot(prompt, models, tuple(places), weight))
         latest |= own
     uses = Counter(names.values())
     labels = [name if uses[name] == 1 else f"{name} ({key[:6]})" for key, name in names.items()]

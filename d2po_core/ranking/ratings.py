@@ -38,6 +38,9 @@ class Choices:
     def of(cls, ballots: Iterable[Ballot], models: int) -> Self:
         rows: list[tuple[Sequence[int], int, float, str]] = []
         for prompt, entrants, places, weight in ballots:
+            if places == (0, 1) or places == (1, 0):  # most are, and need no sorting
+                rows.append((entrants, entrants[places[0] == 1], weight, prompt))
+                continue
             left = list(entrants)
             for place in sorted({place for place in places if place is not None}):
                 level = [model for model, own in zip(entrants, places, strict=True) if own == place]
@@ -45,9 +48,12 @@ class Choices:
                     rows += [(left, model, weight / len(level), prompt) for model in level]
                 left = [model for model in left if model not in level]
         sets, chosen, weights, prompts = zip(*rows, strict=True) if rows else ((),) * 4
+        numbers = {prompt: number for number, prompt in enumerate(dict.fromkeys(prompts))}
         offered = np.zeros((len(rows), models), bool)
         offered[np.repeat(np.arange(len(rows)), list(map(len, sets))), list(chain.from_iterable(sets))] = True
-        return cls(offered, np.array(chosen, int), np.array(weights), np.unique(prompts, return_inverse=True)[1])
+        return cls(
+            offered, np.array(chosen, int), np.array(weights), np.array([numbers[each] for each in prompts], int)
+        )
 
     def among(self, models: NDArray[np.int64]) -> "Choices":
         own = np.isin(self.chosen, models)
@@ -77,8 +83,9 @@ def fit_strengths(choices: Choices) -> tuple[Values, Values]:
     Verdicts on one prompt share their answers, so the error is the larger of the model's own and that by prompts.
     """
     models = choices.offered.shape[1]
-    packed, which = np.unique(np.packbits(choices.offered, axis=1), axis=0, return_inverse=True)
-    sets, totals = np.unpackbits(packed, axis=1, count=models), np.bincount(which.ravel(), choices.weights)
+    packed = np.ascontiguousarray(np.packbits(choices.offered, axis=1))
+    _, first, which = np.unique(packed.view(f"S{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    sets, totals = choices.offered[first], np.bincount(which, choices.weights)
     wins, strengths = np.bincount(choices.chosen, choices.weights, models), np.zeros(models)
     for _ in range(200):
         chances = sets * np.exp(strengths - strengths.max())
@@ -89,7 +96,8 @@ def fit_strengths(choices: Choices) -> tuple[Values, Values]:
             break
         strengths += step / max(1, longest)
     by_prompt = np.zeros((choices.prompts.max() + 1, models))
-    np.add.at(by_prompt, choices.prompts, -chances[which.ravel()] * choices.weights[:, None])
+    rows, offered = np.nonzero(choices.offered)
+    np.add.at(by_prompt, (choices.prompts[rows], offered), -chances[which[rows], offered] * choices.weights[rows])
     np.add.at(by_prompt, (choices.prompts, choices.chosen), choices.weights)
     variances = np.maximum(covariance.diagonal(), ((by_prompt @ covariance) ** 2).sum(axis=0))
     return strengths - strengths.mean(), np.sqrt(variances)
@@ -99,7 +107,8 @@ def rate(names: Sequence[str], ballots: Sequence[Ballot]) -> dict[str, Any]:
     """A finite rating exists only among models that have all beaten one another by some chain: a tier."""
     pairs = Choices.of(as_pairs(ballots), len(names))
     wins = np.zeros((len(names), len(names)))
-    np.add.at(wins, pairs.chosen, pairs.offered * pairs.weights[:, None])
+    games, players = np.nonzero(pairs.offered)
+    np.add.at(wins, (pairs.chosen[games], players), pairs.weights[games])
     np.fill_diagonal(wins, 0)
     reaches, groups = _closure(wins > 0), _closure(wins + wins.T > 0).argmax(axis=1)
     tiers = (reaches & reaches.T).argmax(axis=1)

@@ -3,7 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Self
 
-from pydantic import Field, Tag, TypeAdapter, model_validator
+from pydantic import ConfigDict, Field, Tag, TypeAdapter, model_validator
 
 from d2po_core.models.names import STEP_PREFIX
 from d2po_core.specs import AnalyzeSpec, EvaluateSpec, TrainSpec
@@ -22,7 +22,7 @@ JobSpec = Annotated[
     | Annotated[TournamentSpec, Tag("tournament")],
     chosen_by("kind", *JOB_KINDS),
 ]
-JOB_SPECS: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)
+JOB_SPECS: TypeAdapter[JobSpec] = TypeAdapter(JobSpec, config=ConfigDict(defer_build=True))
 
 
 class Pipeline(Spec):

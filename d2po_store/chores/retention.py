@@ -12,7 +12,7 @@ from d2po_store import ledger
 from d2po_store.database import database_time
 from d2po_store.deletion import delete_job
 from d2po_store.layout import cache_folder, job_folder
-from d2po_store.needs import is_checkpoint_needed
+from d2po_store.needs import unneeded
 from d2po_store.store import Store
 from d2po_store.tables import CheckpointRow, DeliveryRow, JobRow, ProjectRow, ReplyRow, VoteRow
 from d2po_store.trash import sweep_later
@@ -80,7 +80,8 @@ class _Retention:
             with self.store.transition() as session:
                 if not session.scalar(owners.where(JobRow.id == job_id)):  # it was resumed meanwhile
                     continue
-                for checkpoint in session.scalars(select(CheckpointRow).filter_by(job_id=job_id)).all():
-                    if not is_checkpoint_needed(session, checkpoint):
-                        session.delete(checkpoint)
+                for checkpoint in unneeded(
+                    session, session.scalars(select(CheckpointRow).filter_by(job_id=job_id)).all()
+                ):
+                    session.delete(checkpoint)
                 sweep_later(session, job_folder(job_id))
