@@ -67,10 +67,13 @@ class Callers:
     def _find(self, condition: ColumnElement[bool] | None) -> Caller | None:
         """With no condition, the holder of D2PO_API_KEY."""
         with self._store.read() as session:
-            key: KeyRow | None = KeyRow(id=_OPERATORS_KEY_ID, project=OPERATORS_PROJECT, role=Role.ADMIN)
+            key: KeyRow | None = KeyRow(
+                id=_OPERATORS_KEY_ID, project=OPERATORS_PROJECT, role=Role.ADMIN, digest=self._operators_digest
+            )
             if condition is not None:
                 key = session.scalar(select(KeyRow).where(condition, KeyRow.revoked_at.is_(None)))
             if key is None:
                 return None
             project = projects.get_project(session, key.project)
-            return Caller(key.id, key.project, key.role, Limits(**project.limits).requests_per_minute, project.secret)
+            rate = Limits(**project.limits).requests_per_minute
+            return Caller(key.id, key.project, key.role, rate, secret=project.secret + key.digest)

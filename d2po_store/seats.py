@@ -61,9 +61,10 @@ class Seats:
             if not session.scalar(select(exists().where(JobRow.status == Status.QUEUED))):
                 return
         with self.store.transition() as session:
-            workers = [Worker.model_validate(row) for row in session.scalars(live_workers(session))]
+            heard_from_last = live_workers(session).order_by(WorkerRow.expires_at.desc())  # a dead one lingers
+            workers = [Worker.model_validate(row) for row in session.scalars(heard_from_last)]
             # Small machines first, to keep the large ones free for the jobs that need them.
-            workers.sort(key=lambda worker: (len(worker.gpus), worker.id != preferred_worker, worker.id))
+            workers.sort(key=lambda worker: (len(worker.gpus), worker.id != preferred_worker))
             held = [Place(seat.worker_id, tuple(seat.gpus), seat.slot) for seat in session.scalars(select(SeatRow))]
             jobs = {job.id: job for job in self._queued(session)}
             requests = _within_quotas(session, jobs.values())

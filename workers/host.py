@@ -20,7 +20,6 @@ from d2po_store.attempts import Attempt
 from d2po_store.datasets import get_dataset
 from d2po_store.layout import cache_folder
 from d2po_store.objects import Folder, Objects
-from d2po_store.outages import OUTAGE_SECONDS
 from d2po_store.outcomes import Outcome
 from d2po_store.tables import DatasetRow, JobRow
 from workers.scratch import Scratch
@@ -28,6 +27,8 @@ from workers.scratch import Scratch
 _REPORT_SECONDS = 0.5
 _TIMED_CHECKPOINTS_KEPT = 2
 _OTHER_NODES_SECONDS = 3600
+_BUCKET_OUTAGE_SECONDS = 60
+"""Short, since it holds the light slot and a restart loses little."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class JobHost:
     def bucket(self, name: str, field: str) -> Iterator[Objects]:
         url = self.attempt.read(lambda session: projects.bucket_url(session, name, field))
         try:
-            yield Objects(url, OUTAGE_SECONDS)
+            yield Objects(url, _BUCKET_OUTAGE_SECONDS)
         except (PermissionDeniedError, UnauthenticatedError) as error:
             raise InvalidSpecError(f"Bucket {name} refuses the worker's credentials.", field=field) from error
 

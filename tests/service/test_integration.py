@@ -2,10 +2,11 @@
 
 import json
 import re
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
@@ -105,6 +106,14 @@ def test_a_model_or_file_that_cannot_be_fetched_fails_the_job_before_it_has_a_de
     benchmark = {"benchmark": "mt_bench", "judge": {"server": "likes-short"}}
     lacking = client.wait(client.submit(spec_for(service) | {"evaluations": [benchmark]}).id, timeout=60)
     assert (lacking.attempt, lacking.error.code) == (0, "missing_asset")
+
+
+def test_the_embedded_service_takes_and_runs_a_job_while_its_broker_is_locked(deploy, spec_for):
+    with ExitStack() as stack:
+        service = deploy("embedded", stack)
+        stack.enter_context(closing(sqlite3.connect(service.folder / "data" / "broker.db"))).execute("BEGIN EXCLUSIVE")
+        answer = service.http.post("/jobs", json=spec_for(service, max_steps=1), timeout=3)
+        assert service.client.wait(answer.json()["id"], timeout=120).status == "succeeded"
 
 
 def test_the_description_page_loads_nothing_from_another_host(service):

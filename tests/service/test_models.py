@@ -134,6 +134,12 @@ def test_an_import_that_could_not_be_loaded_fails_with_the_reason(service, lake,
     assert reason in service.client.import_model("lake", folder).error
 
 
+def test_a_file_is_no_model_and_a_folder_is_no_dataset(service, lake):
+    lake.put("some/file", b"{}")
+    assert "no folder" in service.client.import_model("lake", "some/file").error
+    assert "no readable file" in service.client.import_dataset({"bucket": {"name": "lake", "key": "some"}}).error
+
+
 def test_deleting_frees_the_objects_once_nothing_needs_them(service, spec_for):
     client, objects = service.client, service.store().objects
     dataset = client.upload(EXAMPLE_DATA)
