@@ -28,7 +28,7 @@ def in_use(session: Session, besides: Collection[str] = ()) -> dict[str, str]:
     unfinished = select(JobRow).where(JobRow.status.in_(ledger.UNFINISHED), JobRow.id.not_in(besides))
     users = {name: job for job in session.scalars(unfinished) for name in _names(job.spec | {"labels": None})}
     for name, user in users.items():
-        reason = reasons[name] = f"{ledger.describe_need(user)}, which is {user.status}, uses it"
+        reasons.setdefault(name, reason := f"{ledger.describe_need(user)}, which is {user.status}, uses it")
         # Evaluating or analysing a job's model takes that job's starting model and data too.
         if (origin := session.get(JobRow, name)) and origin.kind == Kind.TRAIN:
             for inherited in _names(origin.spec | {"labels": None}):

@@ -153,7 +153,7 @@ def test_a_killed_run_and_a_dead_judge_cost_no_verdict_twice(service, judges, mo
         pytest.approx(30),
     )
     assert (list(judges.served.values()), judges.most_busy) == ([1] * 30, 3)
-    with pytest.raises(ApiError, match="Only a failed job"):
+    with pytest.raises(ApiError, match="Only a paused or failed job"):
         service.client.resume(job.id)
 
 
