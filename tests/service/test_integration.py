@@ -125,7 +125,7 @@ def test_the_description_page_loads_nothing_from_another_host(service):
 
 def test_a_cluster_scales_from_zero_by_the_queues_metric_and_workers_that_run_one_job(deploy, spec_for):
     with ExitStack() as stack:
-        service = deploy("production", stack, D2PO_LEASE_SECONDS="2")
+        service = deploy("production", stack)
         client = service.client
         first, second = (client.submit(spec_for(service, max_steps=2)) for _ in range(2))
         client.submit(spec_for(service) | {"resources": {"gpus": 4, "nodes": 2, "pool": "large"}})

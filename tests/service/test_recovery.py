@@ -31,7 +31,7 @@ def assert_gone(processes):
 
 
 def test_a_job_outlives_a_pause_and_a_damaged_checkpoint_with_the_same_result(service, spec_for, tmp_path):
-    client, spec = service.client, spec_for(service, checkpoint_every=20, **LONG)
+    client, spec = service.client, spec_for(service, checkpoint_every=20, **LONG | {"max_steps": 400})
     job, store = client.submit(spec), service.store()
     reach(service, job.id, 25)
     client.pause(job.id)
@@ -71,7 +71,7 @@ def test_a_job_checkpoints_when_its_worker_stops_and_when_its_time_is_up(service
 
 def test_a_job_that_hangs_again_and_again_fails(deploy, spec_for):
     with ExitStack() as stack:
-        service = deploy("embedded", stack, D2PO_STALL_SECONDS="4", D2PO_MAX_CRASHES="2")
+        service = deploy("embedded", stack, D2PO_STALL_SECONDS="8", D2PO_MAX_CRASHES="2")
         job, hung = service.client.submit(spec_for(service)), set()
         for now in service.client.watch(job.id, every=0.05):
             for process in set(service.runners(now.id)) - hung:

@@ -11,7 +11,7 @@ from tests.support.deployments import clean_environment
 LISTEN = """
 import os
 from d2po.services import open_store
-from d2po_store.views import Queue
+from d2po_store.views.jobs import Queue
 from workers.service import WorkerService
 
 worker = WorkerService(open_store())
