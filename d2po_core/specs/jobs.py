@@ -1,7 +1,7 @@
 """What all jobs share, and those that train, analyse or evaluate one model."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -23,6 +23,7 @@ from d2po_core.specs.objectives import D2PO, OBJECTIVE_NAMES, Objective, uses_re
 from d2po_core.specs.training import Resources, Training
 
 Precision = Literal["auto", "bf16", "fp32"]
+AnsweringPrecision = Annotated[Precision, Field(description="For `job:ID`, `auto` is that of training.")]
 TextFormat = Literal["auto", "chat", "raw"]
 MODEL_NAMES = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, `alias:NAME`, or a folder under an allowed root."
 _KINDS_OF_NAME = {
@@ -168,7 +169,7 @@ class EvaluateSpec(ModelJob):
     server: Identifier | None = Field(None, description="A server in `D2PO_JUDGES` to evaluate.")
     answers: Identifier | None = Field(None, description="The id of uploaded answers to evaluate.")
     evaluation: Evaluation = Field(description="The benchmark and its settings.")
-    precision: Precision = Field("auto", description="For `job:ID`, `auto` is that of training.")
+    precision: AnsweringPrecision = "auto"
 
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {"evaluation": self.evaluation}

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from d2po_core.specs import ModelJob
 from d2po_core.specs.base import MAX_COUNT, DatasetName, ModelName, Spec
 from d2po_core.specs.evaluation import Judging, Rubric
-from d2po_core.specs.jobs import MODEL_NAMES, Precision
+from d2po_core.specs.jobs import MODEL_NAMES, AnsweringPrecision
 
 
 class GenerateSpec(Judging, ModelJob):
@@ -20,7 +20,7 @@ class GenerateSpec(Judging, ModelJob):
     temperature: float = Field(0.8, gt=0, le=2, description="Of the sampling.")
     max_prompts: int | None = Field(None, ge=1, le=MAX_COUNT, description="More prompts than this are sampled evenly.")
     rubric: Rubric = None
-    precision: Precision = Field("auto", description="For `job:ID`, `auto` is that of training.")
+    precision: AnsweringPrecision = "auto"
 
     def budgeted_parts(self) -> dict[str, Spec]:
         return {"": self}

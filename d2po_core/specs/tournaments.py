@@ -8,7 +8,7 @@ from d2po_core.models.names import is_stored
 from d2po_core.specs import ModelJob
 from d2po_core.specs.base import MAX_COUNT, DatasetName, Identifier, ModelName, Spec, conflict
 from d2po_core.specs.evaluation import Judging, Rubric
-from d2po_core.specs.jobs import Precision
+from d2po_core.specs.jobs import AnsweringPrecision
 
 MAX_ENTRANTS = 64
 
@@ -42,7 +42,7 @@ class TournamentSpec(Tournament, ModelJob):
     models: list[ModelName] = Field([], description="Models and checkpoints for the worker to run.")
     servers: list[Identifier] = Field([], description="Servers in `D2PO_JUDGES`.")
     answers: list[Identifier] = Field([], description="Ids of uploaded answers.")
-    precision: Precision = Field("auto", description="For `job:ID`, `auto` is that of training.")
+    precision: AnsweringPrecision = "auto"
 
     def budgeted_parts(self) -> dict[str, Spec]:
         return {"": self}
