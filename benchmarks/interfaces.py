@@ -1,4 +1,4 @@
-"""Times every route, command and page on a small project and a large one: `python -m benchmarks.interfaces PAIRS`.
+"""Times common routes, commands and pages on a small and a large project: `python -m benchmarks.interfaces PAIRS`.
 
 The service is embedded. PAIRS is a dataset, whose rows are repeated. Needs Chromium.
 """
