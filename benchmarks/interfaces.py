@@ -1,152 +1,149 @@
-"""Times common routes, commands and pages on a small and a large project: `python -m benchmarks.interfaces PAIRS`.
+"""Times every route, method of the client, command and page: `python -m benchmarks.interfaces PAIRS`.
 
-The service is embedded. PAIRS is a dataset, whose rows are repeated. Needs Chromium.
+PAIRS is a dataset, whose rows are repeated. Needs Chromium, and the servers of `.ci/run`.
 """
 
 import argparse
 import json
-import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import chain, cycle, product
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import httpx
 from playwright.sync_api import sync_playwright
-from sqlalchemy import select
+from starlette.routing import compile_path
 
 from d2po import Client
-from d2po_store.tables import BallotBoxRow, JobRow, LogRow
+from tests.support import servers
 from tests.support.browser import sign_in, start_chromium
-from tests.support.deployments import Deployment
+from tests.support.deployments import API_KEY, Deployment, production_settings
 from tests.support.judge_server import JUDGE_KEY, judge_server
-from tests.support.ledger import multiply
-from tests.support.tiny import make_model, write_rows
+from tests.support.receiver import receiver
+from tests.support.tiny import make_model
+from tests.support.tours.calls import tour_client, tour_other_routes
+from tests.support.tours.commands import tour_commands
+from tests.support.tours.coverage import all_methods, all_routes, commands_missing_from
+from tests.support.tours.project import BUCKET, JUDGE, SMALL, Project, Size
 
-SIZES = {
-    "small": {"jobs": 10, "steps": 100, "rows": 200, "prompts": 50, "boxes": 1},
-    "large": {"jobs": 100_000, "steps": 100_000, "rows": 20_000, "prompts": 2000, "boxes": 50},
-}
-QUERIES = [
-    *("/jobs?status=failed", "/jobs?label=team%3Dnone", "/jobs?dataset=none", "/jobs?model=none", "/jobs?kind=sweep"),
-    *("/jobs/{job_id}/metrics?points=1000&limit=1000", "/jobs/{job_id}/logs?newest_first=true"),
-    "/jobs/{job_id}/events?kind=warning",
-]
-COMMANDS = [
-    *("--help", "list", "status {job_id}", "watch {job_id}", "metrics {job_id}", "events {job_id}", "logs {job_id}"),
-    *("checkpoints {job_id}", "download {job_id} model-{size}", "links {job_id}", "amend {job_id} --priority 1"),
-    *("datasets", "rows {dataset_id}", "upload {pairs}", "mix {dataset_id}", "templates", "models", "alias list"),
-    *("answers", "assets", "verdicts {evaluation}", "files {evaluation} files-{size}", "review {evaluation}"),
-    *("leaderboard", "leaderboard {board}", "workers", "whoami", "project list", "key list", "webhook list"),
-    *("preview {spec}", "submit {spec}"),
-]
+LARGE = Size(jobs=100_000, queued=10_000, steps=100_000, rows=20_000, prompts=2000, evaluations=50, sweeps=16)
+SETUPS = {"small": (SMALL, "embedded"), "large": (LARGE, "embedded"), "production": (LARGE, "production")}
+ROUNDS = 3
 PAGES = [
-    *("jobs", "queue", "datasets", "models", "leaderboards", "new", "jobs/{job_id}", "jobs/{evaluation}"),
-    *("compare/{job_id},{job_id}", "datasets/{dataset_id}", "leaderboards/{board}", "review/{evaluation}"),
+    *("jobs", "queue", "datasets", "models", "leaderboards", "new", "new/{dataset}", "datasets/{dataset}"),
+    *("jobs/{job}", "jobs/{evaluation}", "jobs/{analysis}", "compare/{job},{job}"),
+    *("leaderboards/{board}", "review/{evaluation}"),
 ]
-NOWHERE = {"resources": {"pool": "nowhere"}}
+Timings = Iterator[tuple[str, float]]
 
 
-def fill(service: Deployment, client: Client, data: Path, model: str, size: str) -> dict[str, str]:
-    counts, folder = SIZES[size], service.folder
-    real = list(client.rows(client.upload(data).id))
-    rows = [
-        {"prompt": f"{n}. {each.prompt[-1]['content']}", "chosen": each.responses[0], "rejected": each.responses[-1]}
-        for n, each in zip(range(counts["rows"]), cycle(real))
-    ]
-    dataset = client.upload(pairs := write_rows(folder / f"{size}.jsonl", rows))
-    spec = {
-        "model": model,
-        "dataset": dataset.id,
-        "training": {"max_steps": 2, "checkpoint_every": 1, "validation_fraction": 0},
-    }
-    job, preview = client.wait(client.submit(spec).id), client.preview(spec)
-    asked = rows[: counts["prompts"]]
-    own, theirs = (
-        client.upload_answers(
-            write_rows(folder / side, [{"prompt": row["prompt"], "output": row[side]["content"]} for row in asked])
-        ).id
-        for side in ("chosen", "rejected")
+@contextmanager
+def deployed(kind: str, size: Size) -> Iterator[Project]:
+    with ExitStack() as stack:
+        start = stack.enter_context
+        folder = Path(start(tempfile.TemporaryDirectory()))
+        judge = {"base_url": start(judge_server()).url, "model": JUDGE, "api_key": JUDGE_KEY}
+        bucket = (folder / "bucket").as_uri() if kind == "embedded" else "s3://d2po/lake"
+        settings = {
+            "D2PO_MODEL_ROOTS": str(folder),
+            "D2PO_JUDGES": json.dumps({JUDGE: judge}),
+            "D2PO_BUCKETS": json.dumps({BUCKET: bucket}),
+        }
+        if kind == "production":
+            settings |= production_settings(
+                *map(start, (servers.postgres(), servers.redis_server(), servers.seaweedfs()))
+            )
+        service = start(Deployment(folder, settings, embedded=kind == "embedded"))
+        yield Project(service, make_model(folder / "tiny").folder, start(receiver()).url, size)
+
+
+def seconds(action: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+class TimedClient:
+    """Notes the seconds of each call. For a list, those until the caller has stopped reading."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.calls: list[list[Any]] = []
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def timed(*arguments: Any, **options: Any) -> Any:
+            self.calls.append(call := [f"client.{name}({', '.join(options)})", 0.0])
+            started = time.perf_counter()
+
+            def noted(result: Any) -> Any:
+                call[1] = time.perf_counter() - started
+                return result
+
+            def read(items: Iterator[Any]) -> Iterator[Any]:
+                yield from map(noted, items)
+                noted(None)
+
+            result = getattr(self._client, name)(*arguments, **options)
+            return read(result) if isinstance(result, Iterator) else noted(result)
+
+        return timed
+
+
+def time_calls(project: Project) -> Timings:
+    """Of a route or method that a round calls several times, the slowest call counts."""
+    service, rounds = project.service, defaultdict(lambda: [0.0] * ROUNDS)
+    patterns = {route: compile_path(route.split()[1])[0] for route in all_routes(service)}
+
+    def route_of(request: httpx.Request) -> str:
+        [route] = (r for r, path in patterns.items() if r.startswith(request.method) and path.match(request.url.path))
+        options = [name for name in request.url.params if name not in ("limit", "cursor")]
+        return route + f"?{'&'.join(options)}" * bool(options)
+
+    for number in range(ROUNDS):
+        with Client(service.url, API_KEY) as client:
+            timed, responses = TimedClient(client), []
+            client._http.event_hooks["response"].append(responses.append)
+            tour_client(timed, project)
+            tour_other_routes(client._http, project)
+        for name, took in [
+            *timed.calls,
+            *((route_of(each.request), each.elapsed.total_seconds()) for each in responses),
+        ]:
+            rounds[name][number] = max(rounds[name][number], took)
+    for name, took in sorted(rounds.items()):
+        yield name, median(took)
+        if took[0] > 2 * median(took) + 0.1:
+            yield f"{name}, the first time", took[0]
+
+
+def time_commands(project: Project) -> Timings:
+    service = project.service
+    yield from ((f"d2po {line}", took) for line, took in tour_commands(project))
+    service.kill(service.worker)
+    if service.embedded:
+        yield "d2po serve", seconds(service.start_worker)
+        return
+    known = {worker.id for worker in service.client.workers()}
+    service.spawn("worker")
+    yield (
+        "d2po worker",
+        seconds(lambda: servers.wait_for(lambda: {w.id for w in service.client.workers()} - known, "it")),
     )
-    prompts = client.upload(write_rows(folder / "prompts", asked), prompts_only=True).id
-    judged = {"judge": {"server": "judge"}, "prompts": prompts, "max_prompts": None, "baseline": {"answers": theirs}}
-    evaluation = client.wait(client.submit({"kind": "evaluate", "answers": own, "evaluation": judged}).id)
-    analysis = client.wait(client.submit({"kind": "analyze", "model": job.id, "max_pairs": 50}).id)
-    client.set_alias("production", job.id), client.register_template("production", "{{ messages }}")
-    multiply(store := service.store(), job.id, jobs=counts["jobs"], steps=counts["steps"])
-    with store.write() as session:
-        lines = [{"job_id": job.id, "attempt": 1, "line": f"Line {n}."} for n in range(counts["steps"])]
-        session.execute(LogRow.__table__.insert(), lines)
-        box = session.execute(select(BallotBoxRow.__table__).filter_by(job_id=evaluation.id)).mappings().one()
-        for n, copy in enumerate(
-            session.scalars(select(JobRow.id).filter_by(project=size).limit(counts["boxes"])).all()
-        ):
-            if copy != evaluation.id:
-                entrants = [{"name": f"model {n}", "key": str(n)}, box["entrants"][1]]
-                session.add(BallotBoxRow(**dict(box) | {"job_id": copy, "entrants": entrants}))
-    (folder / "spec.json").write_text(json.dumps(spec | NOWHERE))
-    ids = {
-        "job_id": job.id,
-        "model_id": job.id,
-        "dataset_id": dataset.id,
-        "evaluation": evaluation.id,
-        "preview": preview.id,
-    }
-    ids |= {"analysis": analysis.id}
-    return ids | {"board": evaluation.result["leaderboard"], "pairs": str(pairs), "spec": "spec.json", "size": size}
+    service.kill(service.api)
+    service.start_api()
+    yield "d2po api", seconds(service.wait_until_ready)
 
 
-def seconds(action: Callable[[], Any], repeats: int) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        action()
-        return time.perf_counter() - started
-
-    return median(once() for _ in range(repeats))
-
-
-def time_routes(service: Deployment, team: httpx.Client, ids: dict[str, str]) -> Iterator[tuple[str, float]]:
-    """Each route that reads, for the first job that it applies to, and the common ones that write."""
-    paths = service.http.get("/openapi.json").json()["paths"]
-    names = ("production", "config.json", "model_judgment.jsonl")
-    for path in [*(path for path in paths if "get" in paths[path]), *QUERIES]:
-        for http, job, name in product((team, service.http), ("job_id", "evaluation", "preview", "analysis"), names):
-            address = path.format_map(defaultdict(str, ids | {"job_id": ids[job], "name": name}))
-            if (first := http.get(address)).is_success:
-                yield f"GET {path}", seconds(partial(http.get, address), 5)
-                if "board" in path:  # the answer is remembered
-                    yield f"GET {path}, the first time", first.elapsed.total_seconds()
-                break
-        else:
-            print(f"not timed: GET {path}", file=sys.stderr)
-    spec, made = json.loads((service.folder / "spec.json").read_text()), []
-    yield "POST /jobs", seconds(lambda: made.append(team.post("/jobs", json=spec).json()["id"]), 5)
-    for method, ending in (("POST", "/pause"), ("POST", "/resume"), ("POST", "/cancel"), ("DELETE", "")):
-        each = (partial(team.request, method, f"/jobs/{job}{ending}") for job in made)
-        yield f"{method} /jobs/{{job_id}}{ending}", seconds(lambda each=each: next(each)().raise_for_status(), 5)
-    vote = partial(team.put, f"/jobs/{ids['evaluation']}/review/votes/1", json={"choice": "left"})
-    yield "PUT /jobs/{job_id}/review/votes/{item}", seconds(lambda: vote().raise_for_status(), 5)
-
-
-def time_commands(service: Deployment, key: str, ids: dict[str, str]) -> Iterator[tuple[str, float]]:
-    for command in COMMANDS:
-        run = partial(
-            service.command, *command.format_map(ids).split(), **{} if "project" in command else {"D2PO_API_KEY": key}
-        )
-        yield f"d2po {command}", seconds(lambda run=run: run().check_returncode(), 1)
-
-
-def time_pages(service: Deployment, key: str, ids: dict[str, str]) -> Iterator[tuple[str, float]]:
+def time_pages(project: Project) -> Timings:
     """From a reload until nothing says that it is loading."""
     with sync_playwright() as playwright:
-        page = start_chromium(playwright).new_page(base_url=service.url)
+        page = start_chromium(playwright).new_page(base_url=project.service.url)
         page.goto("/")
-        sign_in(page, key)
+        sign_in(page, API_KEY)
 
         def load() -> None:
             page.reload()
@@ -155,35 +152,35 @@ def time_pages(service: Deployment, key: str, ids: dict[str, str]) -> Iterator[t
             assert not page.get_by_role("alert").count()
 
         for path in PAGES:
-            page.goto(f"/#/{path.format_map(ids)}")
-            yield f"page {path}", seconds(load, 3)
+            page.goto(f"/#/{path.format_map(vars(project))}")
+            yield f"page {path}", median(seconds(load) for _ in range(ROUNDS))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", type=Path)
-    data, times = parser.parse_args().pairs, defaultdict(list)
-    with tempfile.TemporaryDirectory() as name, judge_server() as judge:
-        model = make_model((folder := Path(name)) / "tiny").name
-        judges = {"judge": {"base_url": judge.url, "model": "likes-short", "api_key": JUDGE_KEY}}
-        with Deployment(
-            folder, {"D2PO_MODEL_ROOTS": name, "D2PO_JUDGES": json.dumps(judges)}, embedded=True
-        ) as service:
-            hook = service.client.add_webhook(judge.url)  # it hears nothing, since the jobs are other projects'
-            for size in SIZES:
-                team = service.team(size, max_stored_bytes=2**60, max_queued_jobs=10**6)
-                ids, key = fill(service, team, data, model, size) | {"webhook_id": hook.id}, team.key.key
-                for what, took in chain(
-                    time_routes(service, team.http, ids),
-                    time_commands(service, key, ids),
-                    time_pages(service, key, ids),
-                ):
-                    times[what].append(took)
-                service.kill(service.worker)
-                times["d2po serve"].append(seconds(lambda: setattr(service, "worker", service.start_worker()), 1))
-    print(f"{'milliseconds':60}", *(f"{size:>7}" for size in SIZES))
-    for what, took in times.items():
-        print(f"{what:60}", *(f"{1000 * each:7.0f}" for each in took))
+    parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
+    parser.add_argument("--no-demo", action="store_true", help="It downloads and trains a real model.")
+    options = parser.parse_args()
+    times: dict[str, dict[str, float]] = defaultdict(dict)
+    for setup in options.setups:
+        size, kind = SETUPS[setup]
+        with deployed(kind, size) as project:
+            routes = all_routes(project.fill(options.pairs).service)
+            for part in (time_calls, time_pages, time_commands):
+                for name, took in part(project):
+                    times[name][setup] = took
+            if setup == "small" and not options.no_demo:
+                times["d2po demo"][setup] = seconds(lambda: project.service.command("demo").check_returncode())
+
+    print(f"{'milliseconds':64}", *(f"{setup:>10}" for setup in options.setups))
+    for name, took in times.items():
+        print(f"{name:64}", *(f"{1000 * took[each]:10.0f}" if each in took else " " * 10 for each in options.setups))
+    untimed = routes - {name.partition("?")[0] for name in times}
+    untimed |= {f"client.{name}" for name in all_methods()} - {name.partition("(")[0] for name in times}
+    untimed |= commands_missing_from([name.removeprefix("d2po ") for name in times])
+    if untimed:
+        raise SystemExit(f"Not timed: {', '.join(sorted(untimed))}")
 
 
 if __name__ == "__main__":

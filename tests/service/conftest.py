@@ -1,11 +1,10 @@
 import json
-import uuid
 from contextlib import ExitStack
 
 import pytest
 
 from tests.support import servers
-from tests.support.deployments import Deployment
+from tests.support.deployments import Deployment, production_settings
 from tests.support.judge_server import JUDGE_KEY
 from tests.support.tiny import EXAMPLE_DATA
 
@@ -38,12 +37,9 @@ def deploy(request, tmp_path_factory, model_root, judges, hub):
             "CUDA_VISIBLE_DEVICES": "",
         }
         if kind == "production":
-            common |= request.getfixturevalue("s3") | {
-                "D2PO_DATABASE_URL": request.getfixturevalue("postgres").new_database(),
-                "D2PO_BROKER_URL": stack.enter_context(servers.redis_server()).url,
-                "D2PO_BUCKETS": json.dumps({"lake": "s3://d2po/lake"}),
-                "D2PO_STORAGE_URL": f"s3://d2po/{uuid.uuid4().hex}",
-            }
+            postgres, redis = request.getfixturevalue("postgres"), stack.enter_context(servers.redis_server())
+            common |= production_settings(postgres, redis, request.getfixturevalue("s3"))
+            common |= {"D2PO_BUCKETS": json.dumps({"lake": "s3://d2po/lake"})}
         deployment = stack.enter_context(Deployment(folder, common | settings, embedded=kind == "embedded"))
         deployment.dataset = deployment.client.upload(EXAMPLE_DATA).id
         return deployment

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -22,6 +23,15 @@ D2PO = str(Path(sys.executable).with_name("d2po"))
 
 def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(("D2PO_", "AWS_"))}
+
+
+def production_settings(postgres, redis, s3):
+    """On a new database and a new folder. `s3` are the AWS_* variables."""
+    return s3 | {
+        "D2PO_DATABASE_URL": postgres.new_database(),
+        "D2PO_BROKER_URL": redis.url,
+        "D2PO_STORAGE_URL": f"s3://d2po/{uuid.uuid4().hex}",
+    }
 
 
 class Deployment:
@@ -69,14 +79,18 @@ class Deployment:
         """In the embedded deployment, the worker is the whole service."""
         command = ("serve", "--port", str(self.port), "--data-dir", "data") if self.embedded else ("worker",)
         process = self.spawn(*command, **settings)
-        wait_for(lambda: self.http.get("/readyz").is_success, "the API", 40, ignoring=[httpx.TransportError])
+        self.wait_until_ready()
         return process
 
-    def command(self, *arguments, **settings):
+    def wait_until_ready(self):
+        wait_for(lambda: self.http.get("/readyz").is_success, "the API", 40, ignoring=[httpx.TransportError])
+
+    def command(self, *arguments, typed=None, **settings):
         return subprocess.run(
             [D2PO, *map(str, arguments)],
             env=self.environment | settings,
             cwd=self.folder,
+            input=typed,
             capture_output=True,
             text=True,
         )
@@ -100,15 +114,22 @@ class Deployment:
         client.key, client.http = key, client._http
         return client
 
+    @property
+    def urls(self):
+        """Those of the embedded deployment are set by `d2po serve`, and by no one for another command."""
+        data = self.folder / "data"
+        embedded = {
+            "D2PO_DATABASE_URL": f"sqlite:///{data}/d2po.db",
+            "D2PO_BROKER_URL": f"sqla+sqlite:///{data}/broker.db",
+            "D2PO_STORAGE_URL": (data / "objects").as_uri(),
+        }
+        return {name: self.environment.get(name, url) for name, url in embedded.items()}
+
     def store(self):
         """The deployment's own, for what no route shows."""
-        data, given = self.folder / "data", self.environment
-        urls = {
-            "database_url": given.get("D2PO_DATABASE_URL", f"sqlite:///{data}/d2po.db"),
-            "storage_url": given.get("D2PO_STORAGE_URL", (data / "objects").as_uri()),
-        }
+        database, storage = self.urls["D2PO_DATABASE_URL"], self.urls["D2PO_STORAGE_URL"]
         with self._credentials():
-            return Store(Settings(**urls, broker_url="memory://"))
+            return Store(Settings(database_url=database, storage_url=storage, broker_url="memory://"))
 
     def objects(self, url):
         with self._credentials():

@@ -9,7 +9,6 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-import uuid
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -24,7 +23,7 @@ from d2po_store.tables import CheckpointRow, JobRow, SeatRow
 from d2po_store.views.jobs import Queue, Status
 from d2po_store.wakeups import WAKE_TASK, Wakeups
 from tests.support import servers
-from tests.support.deployments import Deployment
+from tests.support.deployments import Deployment, production_settings
 from tests.support.receiver import receiver
 from tests.support.relay import relay
 from tests.support.servers import is_alive, wait_for
@@ -76,12 +75,8 @@ def ordeal(kind, folder, model, s3, seed):
                 "s3": relay(s3["AWS_ENDPOINT_URL"]),
             }
             parts = {name: stack.enter_context(server) for name, server in started.items()}
-            settings |= s3 | {
-                "AWS_ENDPOINT_URL": parts["s3"].url,
-                "D2PO_DATABASE_URL": parts["postgres"].new_database(),
-                "D2PO_BROKER_URL": parts["redis"].url,
-                "D2PO_STORAGE_URL": f"s3://d2po/{uuid.uuid4().hex}",
-            }
+            relayed = s3 | {"AWS_ENDPOINT_URL": parts["s3"].url}
+            settings |= production_settings(parts["postgres"], parts["redis"], relayed)
         service = stack.enter_context(Deployment(folder, settings, embedded=kind == "embedded"))
         yield Ordeal(service, parts, disk, model, stack.enter_context(receiver()), seed)
 

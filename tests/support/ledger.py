@@ -54,15 +54,17 @@ def age(store, key, **earlier):
             setattr(seat, column, getattr(seat, column) - timedelta(hours=hours))
 
 
+def copy_job(session, job_id, copies):
+    original = dict(session.execute(select(JobRow.__table__).filter_by(id=job_id)).mappings().one())
+    rows = [original | {"id": f"job_00{job_id[-8:]}{number:012x}", "idempotency_key": None} for number in range(copies)]
+    session.execute(JobRow.__table__.insert(), rows)
+
+
 def multiply(store, job_id, *, jobs, steps):
     """Add copies of a real job, and draw its own metrics out."""
     with store.write() as session:
-        original = dict(session.execute(select(JobRow.__table__).filter_by(id=job_id)).mappings().one())
+        copy_job(session, job_id, jobs)
         figures = session.get(MetricsRow, (job_id, 1)).figures
-        copies = [
-            original | {"id": f"job_0{job_id[-8:]}{number:013x}", "idempotency_key": None} for number in range(jobs)
-        ]
-        session.execute(JobRow.__table__.insert(), copies)
         session.execute(delete(MetricsRow).filter_by(job_id=job_id))
         rows = [{"job_id": job_id, "step": n, "figures": figures | {"loss": n**-0.1}} for n in range(1, steps + 1)]
         session.execute(MetricsRow.__table__.insert(), rows)
