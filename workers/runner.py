@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import json
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from d2po_core.errors import D2poError, Interrupted, NeedsSmallerPlan, OutOfMemoryError, is_out_of_memory
 from d2po_store.attempts import Attempt, Fenced
@@ -23,14 +25,30 @@ from workers.scratch import Scratch
 
 
 def run(host: JobHost) -> Outcome | None:
-    # Only the runner that is needed is imported: most of them take seconds to load torch.
     name = "conclude" if host.job.kind == Kind.TRAIN and host.job.has_model else host.job.kind.value
+    outcome: Outcome | None = _load(name).run(host)
+    return outcome
+
+
+def _load(name: str) -> ModuleType:
+    """Only the runner that is needed is imported: most of them take seconds to load torch."""
     gc.disable()  # imports make many objects and no garbage
     runner = import_module(f"workers.runners.{name}")
     gc.freeze()
     gc.enable()
-    outcome: Outcome | None = runner.run(host)
-    return outcome
+    return runner
+
+
+def _wait_as_a_spare() -> list[str]:
+    """The arguments, once the worker has a preview to run."""
+    _load(Kind.PREVIEW)
+    if not (line := sys.stdin.readline()):  # the worker has gone
+        os._exit(0)
+    arguments: list[str] = json.loads(line)
+    with Scratch(Path(arguments[0])).log.open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    return arguments
 
 
 def outcome_of(error: Exception) -> Outcome:
@@ -51,7 +69,7 @@ def outcome_of(error: Exception) -> Outcome:
 
 
 def main() -> None:
-    folder, job_id, number = sys.argv[1:]
+    folder, job_id, number = sys.argv[1:] or _wait_as_a_spare()
     scratch = Scratch(Path(folder))
     scratch.exit_with_supervisor()
     with suppress(OSError):  # short of memory, Linux should kill the job and not its worker

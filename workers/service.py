@@ -16,6 +16,7 @@ from d2po_store.views.workers import Worker
 from d2po_store.wakeups import WAKE_TASK
 from workers.devices import find_gpus
 from workers.scratch import is_disk_full, remove_abandoned
+from workers.spare import Spare
 from workers.supervisor import Supervisor
 
 _LONGEST_SLEEP_SECONDS = 2.0
@@ -43,6 +44,7 @@ class WorkerService:
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._supervisors: list[threading.Thread] = []
+        self._spare = Spare()
         self._pruned_at = time.monotonic()
 
     def run(self) -> None:
@@ -65,6 +67,7 @@ class WorkerService:
         finally:
             for supervisor in self._supervisors:
                 supervisor.join()
+            self._spare.discard()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -101,6 +104,7 @@ class WorkerService:
     def _reconcile(self) -> None:
         """Also runs on a timer, so that no job depends on a wake-up's arriving."""
         self._supervisors = [supervisor for supervisor in self._supervisors if supervisor.is_alive()]
+        self._spare.discard(only_if_old=True)
         if is_disk_full(self.store.settings.scratch_dir):
             logger.warning("The scratch folder's disk is full, so this worker takes no job.")
             self.seats.withdraw(self.identity.id, is_leaving=False)
@@ -112,7 +116,7 @@ class WorkerService:
             if self.identity.takes_one_job and not seat.is_light:
                 self.identity.queues.remove(Queue.MAIN)
                 self._patience = 0
-            supervisor = Supervisor(self.store, seat, self._stopping, on_end=self._woken.set)
+            supervisor = Supervisor(self.store, seat, self._spare, self._stopping, on_end=self._woken.set)
             self._supervisors.append(threading.Thread(target=supervisor.run, name=seat.job_id))
             self._supervisors[-1].start()
         if self._supervisors:

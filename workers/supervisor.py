@@ -2,20 +2,16 @@
 
 import logging
 import math
-import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
-from d2po_core.process_environment import PROCESS_ENVIRONMENT
 from d2po_store.attempts import Attempt
 from d2po_store.logs import log_context
 from d2po_store.outages import outlasting_outage
@@ -23,25 +19,31 @@ from d2po_store.outcomes import Outcome
 from d2po_store.seats import Seats, key_of
 from d2po_store.store import Store
 from d2po_store.tables import SeatRow
-from workers.devices import interface_of, kills_for_memory
+from d2po_store.views.jobs import Kind
+from workers.devices import kills_for_memory
+from workers.processes import LOOPBACK, Process, kill_tree, spawn
 from workers.scratch import Scratch, is_disk_full, new_scratch
+from workers.spare import Spare
 
-_LOOPBACK = "127.0.0.1"
 _BYSTANDER_DELAY_SECONDS = 3
 logger = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, store: Store, seat: SeatRow, stopping: threading.Event, on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, seat: SeatRow, spare: Spare, stopping: threading.Event, on_end: Callable[[], None]
+    ) -> None:
         self.settings = store.settings
         self.seats = Seats(store)
         self.seat = seat
         self.key = key_of(seat)
         self.attempt = Attempt(store, seat.job_id, seat.attempt)
+        self.spare = spare
         self.stopping = stopping
         self.on_end = on_end
         self._beat_seconds = min(1.0, self.settings.lease_seconds / 4)
         self._log_offset = 0
+        self._is_preview = False
 
     def run(self) -> None:
         log_context.set({"job_id": self.seat.job_id, "attempt": self.seat.attempt, "worker_id": self.seat.worker_id})
@@ -65,6 +67,8 @@ class Supervisor:
         outlasting_outage(lambda: self.seats.release(self.key, outcome))
         logger.info("Attempt %d of %s ended: %s.", self.seat.attempt, self.seat.job_id, outcome and outcome.ending)
         self.on_end()
+        if self._is_preview and not self.stopping.is_set():
+            self.spare.prepare()
 
     def _supervise(self, scratch: Scratch) -> Outcome | None:
         kills_before = kills_for_memory()
@@ -75,7 +79,7 @@ class Supervisor:
             try:
                 cut_short = self._wait(process, scratch)
             finally:
-                _kill_tree(process)
+                kill_tree(process)
         outlasting_outage(lambda: self._store_log(scratch, to_the_end=True))
         outcome = scratch.read_outcome()
         if outcome and outcome.ending != "crashed":
@@ -90,12 +94,16 @@ class Supervisor:
             time.sleep(min(_BYSTANDER_DELAY_SECONDS, self.settings.lease_seconds / 2))
         return outcome or Outcome(ending="crashed", message=f"The job's process {_describe_exit(process.returncode)}.")
 
-    def _start(self, scratch: Scratch) -> subprocess.Popen[bytes] | None:
+    def _start(self, scratch: Scratch) -> Process | None:
         seat = self.seat
-        address = (self.settings.worker_address if seat.nodes > 1 else None) or _LOOPBACK
+        address = (self.settings.worker_address if seat.nodes > 1 else None) or LOOPBACK
         module = ["workers.runner", str(scratch.folder), seat.job_id, str(seat.attempt)]
+        self._is_preview = seat.is_light and self.attempt.job().kind == Kind.PREVIEW
+        scratch.log.touch()  # a spare opens it only once it has loaded
+        if self._is_preview and (process := self.spare.take(module[1:])):
+            return process
         if seat.nodes == 1 and len(seat.gpus) <= 1:
-            return self._spawn(module, scratch, address, [])
+            return spawn(module, scratch.log, seat.gpus)
         # Bound here, so that the port is ours and is open on that address alone.
         with socket.create_server((address, 0)) as listener:
             if seat.node == 0:
@@ -104,37 +112,10 @@ class Supervisor:
                 if self.stopping.wait(self._beat_seconds / 4) or not self.seats.renew(self.key):
                     return None
             shape = [str(number) for number in (listener.fileno(), seat.node, seat.nodes, len(seat.gpus) or 1)]
-            return self._spawn(
-                ["workers.launcher", meeting_point, *shape, *module], scratch, address, [listener.fileno()]
-            )
+            launcher = ["workers.launcher", meeting_point, *shape, *module]
+            return spawn(launcher, scratch.log, seat.gpus, address, [listener.fileno()])
 
-    def _spawn(
-        self, module: list[str], scratch: Scratch, address: str, descriptors: list[int]
-    ) -> subprocess.Popen[bytes]:
-        interface = interface_of(address)
-        defaults = PROCESS_ENVIRONMENT | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        defaults |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
-        fixed = {
-            "CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus),
-            # The worker's own import path and no more, so that nothing in the current directory shadows our packages.
-            "PYTHONPATH": os.pathsep.join(sys.path),
-            "PYTHONSAFEPATH": "1",
-            "PYTHONUNBUFFERED": "1",
-            "PYTHONUTF8": "1",
-            "D2PO_API_KEY": "",  # a job has no use for it
-        }
-        with scratch.log.open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-m", *module],
-                env=defaults | os.environ | fixed,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=descriptors,
-                start_new_session=True,  # Ctrl-C is for the worker, which then lets the job checkpoint
-            )
-
-    def _wait(self, process: subprocess.Popen[bytes], scratch: Scratch) -> Outcome | None:
+    def _wait(self, process: Process, scratch: Scratch) -> Outcome | None:
         """None if the process ended by itself."""
         deadline, order = math.inf, "go"
         sign, stalled = scratch.last_sign_of_progress(), 0.0
@@ -168,20 +149,6 @@ class Supervisor:
         if lines := [line for line in new.decode(errors="replace").splitlines() if line.strip()]:
             self.attempt.add_logs(lines)
         self._log_offset += len(new)
-
-
-def _kill_tree(process: subprocess.Popen[bytes]) -> None:
-    """torchrun gives each rank a process group of its own, so they are found by descent."""
-    if process.poll() is not None:
-        return
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        family = psutil.Process(process.pid).children(recursive=True)
-    process.kill()
-    for member in family:
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
-    psutil.wait_procs(family, timeout=5)  # their devices go to the next job
 
 
 def _describe_exit(status: int) -> str:

@@ -2,12 +2,14 @@
 
 import json
 
+import psutil
 import pytest
 from PIL import Image
 from transformers import AutoTokenizer
 
 from d2po import ApiError
 from d2po_core.specs.objectives import OBJECTIVE_NAMES
+from tests.support.servers import is_alive, wait_for
 from tests.support.tiny import example_rows, make_model
 
 embedded, production = (
@@ -89,3 +91,21 @@ def test_a_preview_does_not_wait_behind_training_and_can_be_fetched_later(servic
         for part in ("⟨1⟩Good question", "⟨not computed from here⟩", "10 updates of 8", "Warning: In 80 of 80")
     )
     assert service.client.cancel(training.id).status == "cancelled"
+
+
+def test_a_preview_runs_in_the_process_that_the_one_before_left_ready(service, spec_for):
+    def spare():
+        children = psutil.Process(service.worker.pid).children()
+        return next((each for each in children if is_alive(each) and each.cmdline()[-1:] == ["workers.runner"]), None)
+
+    first = service.client.preview(spec_for(service))
+    ready = wait_for(spare, "a spare process")
+    second = service.client.preview(spec_for(service))
+    assert not is_alive(ready)
+    assert "Phase: fetching." in [each.line for each in service.client.logs(second.id)]
+
+    (killed := wait_for(spare, "another")).kill()
+    wait_for(lambda: not is_alive(killed), "its end")
+    third = service.client.preview(spec_for(service))
+    assert first.samples == second.samples == third.samples
+    assert service.client.job(third.id).attempt == 1
