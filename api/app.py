@@ -1,5 +1,6 @@
 """Assembles the application."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -10,6 +11,7 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry
 from pydantic.json_schema import models_json_schema
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from api import problems
 from api.access.routes import router as access
@@ -51,6 +53,10 @@ _ROUTERS = (
     webhooks,
     prometheus,
 )
+
+
+# FastAPI silences this while it adapts a body's model, but ours are built later, on first use.
+warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
 
 
 def create_app(store: Store, operators_key: str) -> FastAPI:

@@ -3,7 +3,6 @@
 import math
 import time
 
-from sqlalchemy.exc import OperationalError
 from starlette.datastructures import Headers, QueryParams
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -12,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from api.callers import Caller, Callers
 from api.problems import problem, unavailable
 from d2po_store.logs import log_context
+from d2po_store.outages import DATABASE_OUTAGES
 from d2po_store.views.access import Role
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
@@ -52,7 +52,7 @@ class Guard:
     async def _refusal(self, scope: Scope, headers: Headers, limit: int) -> Response | None:
         try:
             caller = await self._identify(scope, headers)
-        except OperationalError as error:
+        except DATABASE_OUTAGES as error:
             return unavailable(error)
         if caller is None:
             refusal = problem(401, "unauthorized", "Send a valid key as 'Authorization: Bearer KEY'.")

@@ -5,11 +5,9 @@ import re
 from http import HTTPStatus
 from typing import Any
 
-import sqlalchemy.exc
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from obstore.exceptions import BaseError as ObjectStoreError
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from d2po_core.errors import ConflictError, D2poError, ForbiddenError, NotFoundError, QuotaExceededError
@@ -17,6 +15,7 @@ from d2po_core.specs.evaluation import BENCHMARKS
 from d2po_core.specs.kinds import JOB_KINDS
 from d2po_core.specs.objectives import OBJECTIVE_NAMES
 from d2po_store.database import storable
+from d2po_store.outages import DATABASE_OUTAGES
 from d2po_store.views.base import FieldError, Problem
 
 MEDIA_TYPE = "application/problem+json"
@@ -88,9 +87,5 @@ def install(app: FastAPI) -> None:
         response.headers.update(error.headers or {})
         return response
 
-    @app.exception_handler(OperationalError)
-    @app.exception_handler(sqlalchemy.exc.TimeoutError)
-    @app.exception_handler(ObjectStoreError)
-    @app.exception_handler(OSError)
-    def dependency_failed(_: Request, error: Exception) -> Response:
-        return unavailable(error)
+    for outage in (*DATABASE_OUTAGES, ObjectStoreError, OSError):
+        app.add_exception_handler(outage, lambda _, error: unavailable(error))

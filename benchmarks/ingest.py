@@ -19,7 +19,7 @@ from workloads import MODEL
 
 from d2po import Client
 from d2po.credentials import new_key
-from d2po.services import embedded_service
+from d2po.services.embedded import embedded_service
 from d2po_core.data.check import check_dataset
 from d2po_core.data.records import read_records
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from d2po import Client
 from d2po.credentials import new_key
-from d2po.services import embedded_service
+from d2po.services.embedded import embedded_service
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.judge_server import JUDGE_KEY, judge_server

@@ -15,7 +15,7 @@ from workloads import MAX_LENGTH, MODEL, SHAPES, run_side, write_pairs
 
 from d2po import Client
 from d2po.credentials import new_key
-from d2po.services import embedded_service
+from d2po.services.embedded import embedded_service
 from d2po_core.models.loading import load_encoder
 
 GAMMAS = [0.95, 0.97, 0.98, 0.99]

@@ -1,5 +1,6 @@
 """The `d2po` command."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def main() -> None:
     # `python -m` and PYTHONPATH=. add the current directory, whose own `api` or `workers` would shadow ours.
     if Path.cwd() != Path(__file__).resolve().parents[1]:
         sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd()]
+    gc.set_threshold(50_000)  # at the default of 700, a fifth of a short command is spent on collecting nothing
     try:
         app(prog_name="d2po")
     except CommandError as error:

@@ -6,7 +6,7 @@ from d2po import display, live
 from d2po.client import Client
 from d2po.credentials import new_key
 from d2po.failures import CommandError, ExitCode
-from d2po.services import embedded_service
+from d2po.services.embedded import embedded_service
 from d2po.spec_files import read_spec
 from d2po_store.views.jobs import Status
 

@@ -1,16 +1,17 @@
 """A job's progress and events as they happen, on standard error."""
 
 import time
-from itertools import chain
+from itertools import chain, islice, takewhile
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from d2po.client import Client
 from d2po.display import printable
-from d2po_store.views.jobs import Job, Kind, Status
+from d2po_store.views.jobs import Event, Job, Kind, Status
 
 _LINE_SECONDS = 5
+_EARLIER_EVENTS = 50
 
 
 def follow(client: Client, job_id: str) -> Job:
@@ -22,7 +23,7 @@ def follow(client: Client, job_id: str) -> Job:
         TextColumn("{task.fields[note]}"),
         TimeElapsedColumn(),
     ]
-    last_event = 0
+    last_event = _skip_history(client, job_id, console)
     loss, shown, shown_at = "", ("", ""), 0.0
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
@@ -31,7 +32,7 @@ def follow(client: Client, job_id: str) -> Job:
         for job in client.watch(job_id):
             for event in client.events(job_id, after=last_event):
                 last_event = event.id
-                console.print(printable(f"{'Warning: ' * (event.kind == 'warning')}{event.message}"), soft_wrap=True)
+                _show_event(event, console)
             active = _active_part(client, job)
             progress = active.progress
             if active.phase == "training" and progress:
@@ -48,6 +49,20 @@ def follow(client: Client, job_id: str) -> Job:
                 shown, shown_at = (label, note), time.monotonic()
                 console.print(printable(f"  {label} {note}{left}".rstrip()), soft_wrap=True)
     return job
+
+
+def _skip_history(client: Client, job_id: str, console: Console) -> int:
+    """Of a long history, show only the warnings. Returns the id of the last event that was passed."""
+    if not (last := next(islice(client.events(job_id, newest_first=True), _EARLIER_EVENTS, None), None)):
+        return 0
+    for warning in takewhile(lambda event: event.id <= last.id, client.events(job_id, kind="warning")):
+        _show_event(warning, console)
+    console.print(f"… `d2po events {job_id}` has what is left out here.", soft_wrap=True)
+    return last.id
+
+
+def _show_event(event: Event, console: Console) -> None:
+    console.print(printable(f"{'Warning: ' * (event.kind == 'warning')}{event.message}"), soft_wrap=True)
 
 
 def _active_part(client: Client, job: Job) -> Job:

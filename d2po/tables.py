@@ -10,11 +10,13 @@ from pydantic import BaseModel
 
 def describe_items(items: Sequence[Any], fields: Sequence[str]) -> str:
     """Fields may be dotted."""
-    rows = [[_cell(attrgetter(field)(item)) for field in fields] for item in items]
-    return table([[field.rpartition(".")[2].upper() for field in fields], *rows])
+    columns = [[field.rpartition(".")[2].upper(), *map(_cell, map(attrgetter(field), items))] for field in fields]
+    return table(list(zip(*columns, strict=True)))
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
     if isinstance(value, list):
         return ", ".join(map(_cell, value)) or "-"
     if isinstance(value, BaseModel):
@@ -23,7 +25,7 @@ def _cell(value: Any) -> str:
         return str(value.get("name", value))
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M}"
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value).replace("\n", " ")
+    return "-" if value is None else str(value).replace("\n", " ")
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,5 +1,7 @@
 """Failures that the user can act on. Each has a stable code, and its message says what to change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 
@@ -110,3 +112,12 @@ def is_out_of_memory(error: BaseException) -> bool:
         "can't allocate memory" in str(error) or "out of memory" in str(error)
     )
     return from_torch or isinstance(error, MemoryError)
+
+
+@contextmanager
+def named_by(field: str, advice: str = "") -> Iterator[None]:
+    """What a request's body names and does not exist is a fault of that field."""
+    try:
+        yield
+    except NotFoundError as error:
+        raise InvalidSpecError(f"{error} {advice}".rstrip(), field=field) from None

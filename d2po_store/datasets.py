@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from sqlalchemy.orm import Session
 
-from d2po_core.errors import InvalidDatasetError, InvalidSpecError, NotFoundError
+from d2po_core.errors import InvalidDatasetError, named_by
 from d2po_core.specs import DatasetSource, Reading
 from d2po_store import ledger, projects
 from d2po_store.database import get_row, storable_name
@@ -78,10 +78,8 @@ def get_dataset(session: Session, dataset_id: str) -> DatasetRow:
 
 def check_of(session: Session, dataset_id: str, field: str) -> JobRow:
     """The job to wait for before the dataset can be used."""
-    try:
+    with named_by(field, "Upload it with POST /datasets and give its id."):
         dataset = get_dataset(session, dataset_id)
-    except NotFoundError as error:
-        raise InvalidSpecError(f"{error} Upload it with POST /datasets and give its id.", field=field) from None
     if error_text := describe(dataset).error:
         raise InvalidDatasetError(f"Dataset {dataset_id} is invalid. {error_text}", field=field)
     return dataset.check
@@ -90,13 +88,13 @@ def check_of(session: Session, dataset_id: str, field: str) -> JobRow:
 def describe(dataset: DatasetRow) -> Dataset:
     check = dataset.check
     invalid = check.status.has_ended and check.status != Status.SUCCEEDED
-    error = check.error or {"message": f"Job {check.id}, which was to make it, was cancelled."}
     uploaded: dict[str, Any] = {"size_bytes": dataset.size_bytes, "sha256": dataset.sha256}
     return Dataset(
         id=dataset.id,
         name=dataset.name,
         status="invalid" if invalid else "ready" if check.status.has_ended else "validating",
         created_at=dataset.created_at,
-        error=error["message"] if invalid else None,
-        **uploaded | (check.result or error.get("details") or {}),
+        reading=check.spec.get("reading"),
+        error=check.why_unfinished if invalid else None,
+        **uploaded | (check.result or (check.error or {}).get("details") or {}),
     )

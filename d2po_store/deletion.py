@@ -11,8 +11,7 @@ from d2po_store import controls, ledger
 from d2po_store.benchmarks import get_answers
 from d2po_store.datasets import get_dataset
 from d2po_store.layout import answers_key, job_folder, upload_key
-from d2po_store.models import MODEL_KINDS
-from d2po_store.needs import in_use, under_adapters
+from d2po_store.needs import why_needed
 from d2po_store.tables import (
     BallotBoxRow,
     CheckpointRow,
@@ -22,6 +21,7 @@ from d2po_store.tables import (
     JobRow,
     LabelRow,
     LogRow,
+    MentionRow,
     MetricsRow,
     SeatRow,
     ServerTurnRow,
@@ -39,6 +39,7 @@ _OF_A_JOB = (
     MetricsRow,
     CheckpointRow,
     LabelRow,
+    MentionRow,
     TrackedRunRow,
     BallotBoxRow,
     VoteRow,
@@ -59,12 +60,8 @@ def delete_job(session: Session, job_id: str) -> None:
         raise ConflictError(f"Its part {busy[0].id} is {busy[0].status}. Cancel that first.")
     ids = [each.id for each in family]
     dataset = session.scalar(select(DatasetRow).where(DatasetRow.check_id == job.id))
-    needed = in_use(session, ids) | (
-        under_adapters(session, ids) if any(each.kind in MODEL_KINDS for each in family) else {}
-    )
-    for name in [*ids, dataset.id] if dataset else ids:
-        if reason := needed.get(name):
-            raise ConflictError(f"{name} is still needed: {reason}.")
+    if needed := why_needed(session, [*ids, dataset.id] if dataset else ids, besides=ids):
+        raise ConflictError(f"{min(needed)} is still needed: {needed[min(needed)]}.")
     if dataset:
         session.execute(delete(DatasetRow).where(DatasetRow.id == dataset.id))
         sweep_later(session, upload_key(dataset.id))
@@ -78,7 +75,7 @@ def delete_job(session: Session, job_id: str) -> None:
 
 def delete_dataset(session: Session, dataset_id: str) -> None:
     dataset = get_dataset(session, dataset_id)
-    if reason := in_use(session, [dataset.check_id]).get(dataset.id):
+    if reason := why_needed(session, [dataset.id], besides=[dataset.check_id]).get(dataset.id):
         raise ConflictError(f"The dataset is still needed: {reason}.")
     if not dataset.check.status.has_ended:
         controls.cancel(session, dataset.check_id)
@@ -87,7 +84,7 @@ def delete_dataset(session: Session, dataset_id: str) -> None:
 
 def delete_answers(session: Session, answers_id: str) -> None:
     answers = get_answers(session, answers_id)
-    if reason := in_use(session).get(answers.id):
+    if reason := why_needed(session, [answers.id]).get(answers.id):
         raise ConflictError(f"The answers are still needed: {reason}.")
     session.delete(answers)
     sweep_later(session, answers_key(answers.id))

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from d2po_core.specs import Resources
 from d2po_store.database import get_row, project_of, settings_of, storable
+from d2po_store.mentions import note_spec
 from d2po_store.notices import announce
 from d2po_store.tables import DependencyRow, EventRow, JobRow, LabelRow, new_id, utc_now
 from d2po_store.views.jobs import Kind, Queue, Status
@@ -33,8 +34,8 @@ def children_of(session: Session, job_id: str, kinds: Sequence[Kind] = tuple(Kin
 
 
 def needs_of(session: Session, job: JobRow) -> Sequence[JobRow]:
-    needed = select(JobRow).join(DependencyRow, DependencyRow.needs_id == JobRow.id)
-    return session.scalars(needed.where(DependencyRow.job_id == job.id)).all()
+    needed = select(DependencyRow.needs_id).filter_by(job_id=job.id)  # SQLite would start a join from all the jobs
+    return session.scalars(select(JobRow).where(JobRow.id.in_(needed))).all()
 
 
 def add_event(session: Session, job_id: str, kind: str, message: str, **data: Any) -> None:
@@ -68,6 +69,7 @@ def submit(
     )
     session.add(job)
     session.flush()
+    note_spec(session, job)
     set_labels(session, job, spec.get("labels", {}) | (parent.labels if parent else {}))
     needs = [*needs, *(submit(session, child, parent=job) for child in first)]
     go_on(session, job, "Submitted.", [needed for needed in needs if not needed.status.has_ended])

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from d2po_core.errors import ConflictError, InvalidSpecError, NotFoundError
+from d2po_core.errors import ConflictError, InvalidSpecError, NotFoundError, named_by
 from d2po_core.models import names
 from d2po_store import ledger, projects
 from d2po_store.attempts import get_checkpoint
@@ -55,7 +55,7 @@ def describe(session: Session, job: JobRow) -> StoredModel:
         name=names.JOB_PREFIX + job.id,
         origin="trained" if job.kind == Kind.TRAIN else "imported",
         status="ready" if job.has_model else "failed" if has_failed else "importing",
-        error=(job.error or {"message": "It was cancelled."})["message"] if has_failed else None,
+        error=job.why_unfinished if has_failed else None,
         size_bytes=sum(job.artifacts["model"]["files"].values()) if job.has_model else None,
         model_uri=model_uri(job, settings_of(session)),
         aliases=sorted(session.scalars(select(AliasRow.name).filter_by(job_id=job.id, step=None))),
@@ -78,10 +78,8 @@ def without_alias(session: Session, name: str) -> str:
 def set_alias(session: Session, name: str, model: str) -> AliasRow:
     if not names.is_stored(model):
         raise InvalidSpecError("An alias names a stored model: job:ID or job:ID@STEP.", field="model")
-    try:
+    with named_by("model"):
         job = model_job(session, model := without_alias(session, model))
-    except NotFoundError as error:
-        raise InvalidSpecError(str(error), field="model") from None
     if not (step := names.checkpoint_step(model)) and not job.has_model:
         raise ConflictError(f"Job {job.id} has no model yet.", field="model")
     return session.merge(AliasRow(project=job.project, name=name, job_id=job.id, step=step, updated_at=utc_now()))

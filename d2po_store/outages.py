@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from obstore.exceptions import GenericError
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import exc
 
 T = TypeVar("T")
 OUTAGE_SECONDS = 600
+DATABASE_OUTAGES = (exc.OperationalError, exc.TimeoutError)
+"""It does not answer, or so slowly that every connection is taken."""
 
 
 def outlasting_outage(action: Callable[[], T], seconds: float = OUTAGE_SECONDS) -> T:
@@ -17,7 +19,7 @@ def outlasting_outage(action: Callable[[], T], seconds: float = OUTAGE_SECONDS) 
     while True:
         try:
             return action()
-        except (OperationalError, GenericError):
+        except (*DATABASE_OUTAGES, GenericError):
             if time.monotonic() >= deadline:
                 raise
             time.sleep(1)

@@ -9,6 +9,7 @@ from d2po_core.errors import OutOfMemoryError
 from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store import controls, ledger
 from d2po_store.database import settings_of
+from d2po_store.mentions import note_base
 from d2po_store.tables import BallotBoxRow, JobRow
 from d2po_store.views.jobs import Queue, Status
 
@@ -29,6 +30,7 @@ class Outcome(BaseModel):
 def conclude(session: Session, job: JobRow, outcome: Outcome) -> None:
     job.result = outcome.result or job.result
     job.artifacts = job.artifacts | outcome.artifacts
+    note_base(session, job)
     if outcome.ballot_box:
         session.merge(BallotBoxRow(job_id=job.id, project=job.project, **outcome.ballot_box))
     match outcome.ending:

@@ -53,11 +53,11 @@ def check_room(session: Session, more: int = 1) -> None:
         raise QuotaExceededError(lack)
 
 
-def admit(session: Session, more_bytes: int = 1) -> None:
-    """Refuse one more job if it would pass a quota."""
+def admit(session: Session, more_bytes: int = 1, jobs: int = 1) -> None:
+    """Refuse more jobs if they would pass a quota."""
     name = project_of(session)
     limit = limits_of(session, name).max_queued_jobs
-    if limit is not None and _queued_jobs(session, name) >= limit:
+    if limit is not None and _queued_jobs(session, name) + jobs > limit:
         raise QuotaExceededError(f"The project has reached its quota of {limit} queued jobs. Wait, or cancel some.")
     check_room(session, more_bytes)
 

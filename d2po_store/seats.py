@@ -36,6 +36,13 @@ def live_workers(session: Session) -> Select[Any]:
     return select(WorkerRow).where(WorkerRow.expires_at > database_time(session))
 
 
+def connected_workers(session: Session) -> list[Worker]:
+    """Those last heard from come first, since a dead one lingers."""
+    return list(
+        map(Worker.model_validate, session.scalars(live_workers(session).order_by(WorkerRow.expires_at.desc())))
+    )
+
+
 class Seats:
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -61,8 +68,7 @@ class Seats:
             if not session.scalar(select(exists().where(JobRow.status == Status.QUEUED))):
                 return
         with self.store.transition() as session:
-            heard_from_last = live_workers(session).order_by(WorkerRow.expires_at.desc())  # a dead one lingers
-            workers = [Worker.model_validate(row) for row in session.scalars(heard_from_last)]
+            workers = connected_workers(session)
             # Small machines first, to keep the large ones free for the jobs that need them.
             workers.sort(key=lambda worker: (len(worker.gpus), worker.id != preferred_worker))
             held = [Place(seat.worker_id, tuple(seat.gpus), seat.slot) for seat in session.scalars(select(SeatRow))]

@@ -32,7 +32,11 @@ _SERIAL = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only 
 
 def new_id(prefix: str) -> str:
     """Sorts by time of creation."""
-    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
+    return first_id_at(prefix, time.time()) + secrets.token_hex(4)
+
+
+def first_id_at(prefix: str, seconds: float) -> str:
+    return f"{prefix}_{int(seconds * 10**6):014x}"
 
 
 def utc_now() -> datetime:
@@ -164,6 +168,11 @@ class JobRow(Owned, Table):
         return "model" in self.artifacts
 
     @property
+    def why_unfinished(self) -> str:
+        """Of a job that failed or was cancelled."""
+        return str(self.error["message"]) if self.error else f"Job {self.id} was cancelled."
+
+    @property
     def gate_passed(self) -> bool | None:
         results = (self.result or {}).get("evaluations", [self.result or {}])
         gates = [result["gate"]["passed"] for result in results if result.get("gate")]
@@ -177,6 +186,17 @@ class LabelRow(Table):
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[str]
+
+
+class MentionRow(Table):
+    """An index of what each job names. See `mentions`."""
+
+    __tablename__ = "mentions"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    is_base: Mapped[bool] = mapped_column(primary_key=True)
+    """The job's adapter is built on it. Otherwise its spec holds the name."""
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True, index=True)
 
 
 class AliasRow(Owned, Table):
@@ -208,7 +228,7 @@ class DatasetRow(Owned, Table):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     size_bytes: Mapped[int | None] = mapped_column(BigInteger)
-    sha256: Mapped[str | None]
+    sha256: Mapped[str | None] = mapped_column(index=True)
     """Of an upload. An import's are known only to its check."""
     check_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)

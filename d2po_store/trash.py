@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import IO
 
 from sqlalchemy import delete, select, update
-from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from d2po_store.database import database_time
 from d2po_store.due import claim_due
 from d2po_store.layout import attempt_folder, job_folder
+from d2po_store.outages import DATABASE_OUTAGES
 from d2po_store.store import Store
 from d2po_store.tables import CheckpointRow, JobRow, TrashRow
 from d2po_store.views.jobs import Status
@@ -47,7 +47,7 @@ def registering(store: Store, key: str, content: Path | IO[bytes]) -> Iterator[t
 
             yield session, keep
     finally:
-        with suppress(OperationalError), store.write() as session:
+        with suppress(*DATABASE_OUTAGES), store.write() as session:
             session.execute(update(TrashRow).where(marked).values(due_at=database_time(session)))
 
 

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
@@ -78,9 +78,16 @@ def _as_request_fault() -> Iterator[None]:
 
 
 @router.get("/datasets")
-def list_datasets(store: StoreParameter, paging: PagingParameter) -> Page[Dataset]:
+def list_datasets(
+    store: StoreParameter,
+    paging: PagingParameter,
+    sha256: Annotated[
+        str | None, Query(pattern=r"^[0-9a-f]{64}$", description="Only the uploads of this file.")
+    ] = None,
+) -> Page[Dataset]:
+    query = select(DatasetRow).filter_by(sha256=sha256) if sha256 else select(DatasetRow)
     with store.read() as session:
-        return paging.rows(session, select(DatasetRow), DatasetRow.id, datasets.describe, newest_first=True)
+        return paging.rows(session, query, DatasetRow.id, datasets.describe, newest_first=True)
 
 
 @router.get("/datasets/{dataset_id}")

@@ -16,7 +16,7 @@ from api.parameters import CallerParameter, WholeStore
 from d2po_core.errors import ForbiddenError
 from d2po_core.specs import Resources
 from d2po_store.database import database_time, settings_of
-from d2po_store.seats import OVER_QUOTA, live_workers
+from d2po_store.seats import OVER_QUOTA, connected_workers
 from d2po_store.tables import DeliveryRow, DependencyRow, JobRow, SeatRow, TrackedRunRow, TrashRow
 from d2po_store.views.access import OPERATORS_PROJECT
 from d2po_store.views.jobs import Kind, Queue, Status
@@ -44,7 +44,7 @@ class _Ledger:
         counts = dict.fromkeys(product(Kind, Status), 0) | {(kind, status): count for kind, status, count in jobs}
         yield _gauge("jobs", "Jobs in the ledger.", ["kind", "status"], counts)
 
-        workers = session.scalars(live_workers(session)).all()
+        workers = connected_workers(session)
         pools = {(pool,): 0 for pool in ("default", *(worker.pool for worker in workers))}
         connected, gpus, gpus_wanted, workers_wanted = (Counter(pools) for _ in range(4))
         for worker in workers:

@@ -18,13 +18,16 @@ from d2po_core.specs.base import Identifier, ShortText
 from d2po_core.specs.kinds import JOB_KINDS, Pipeline
 from d2po_store import controls, deletion
 from d2po_store.idempotency import Retry
+from d2po_store.mentions import jobs_naming
 from d2po_store.notices import describe_job
 from d2po_store.store import Store
-from d2po_store.tables import JobRow, LabelRow
+from d2po_store.tables import JobRow, LabelRow, first_id_at
 from d2po_store.views.base import Page
 from d2po_store.views.jobs import Job, JobChange, Kind, PipelineJobs, Status
 
 router = APIRouter(tags=["jobs"])
+_ID_LAG_SECONDS = 600
+"""Ids sort by time and are indexed, so they narrow a search by time. The clock is read anew for `created_at`."""
 _LabelFilter = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
 
 
@@ -74,18 +77,24 @@ def list_jobs(
         query = query.where(JobRow.id.in_(labelled))
     for field, wanted in (("model", model), ("dataset", dataset)):
         if wanted:
-            query = query.where(JobRow.spec[field].as_string() == wanted)
+            query = query.where(JobRow.id.in_(jobs_naming(wanted)), JobRow.spec[field].as_string() == wanted)
     if created_after:
-        query = query.where(JobRow.created_at > _clamped(created_after))
+        after = _clamped(created_after)
+        query = query.where(
+            JobRow.created_at > after, JobRow.id > first_id_at("job", after.timestamp() - _ID_LAG_SECONDS)
+        )
     if created_before:
-        query = query.where(JobRow.created_at < _clamped(created_before))
+        before = _clamped(created_before)
+        query = query.where(
+            JobRow.created_at < before, JobRow.id < first_id_at("job", before.timestamp() + _ID_LAG_SECONDS)
+        )
     with store.read() as session:
         return paging.rows(session, query, JobRow.id, partial(describe_job, settings=store.settings), newest_first=True)
 
 
 def _clamped(time: datetime) -> datetime:
-    """The first and last days that can be written may lie outside the calendar in UTC."""
-    return min(max(time, datetime(1970, 1, 1, tzinfo=UTC)), datetime(9999, 1, 1, tzinfo=UTC))
+    """To the times that an id can hold."""
+    return min(max(time, datetime(2000, 1, 1, tzinfo=UTC)), datetime(4000, 1, 1, tzinfo=UTC))
 
 
 @router.get("/jobs/{job_id}", responses={304: {"description": "It still matches `If-None-Match`."}})

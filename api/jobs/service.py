@@ -1,14 +1,13 @@
 """Accepts a spec, after checking all that can be known without a worker."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import TypeVar
 
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from d2po_core.errors import D2poError, InvalidSpecError, NotFoundError
+from d2po_core.errors import D2poError, InvalidSpecError, NotFoundError, named_by
 from d2po_core.judging.servers import ServerKind
 from d2po_core.models import names
 from d2po_core.scoring.assets import assets_of
@@ -22,13 +21,12 @@ from d2po_store.database import settings_of
 from d2po_store.datasets import add_made_by, check_of
 from d2po_store.idempotency import Retry
 from d2po_store.placement import Request, gpus_wanted
-from d2po_store.seats import live_workers
+from d2po_store.seats import connected_workers
 from d2po_store.settings import Settings
 from d2po_store.store import Store
 from d2po_store.tables import JobRow
 from d2po_store.templates import get_template
 from d2po_store.views.jobs import Kind, Queue, Status
-from d2po_store.views.workers import Worker
 
 AnyJob = TypeVar("AnyJob", bound=ModelJob)
 _PREVIEW_SECONDS = 600
@@ -48,16 +46,21 @@ def submit(session: Session, spec: ModelJob, retry: Retry) -> JobRow:
     # Parsed, since a spec that an earlier version stored lacks later defaults.
     if job := retry.earlier(session, lambda earlier: JOB_SPECS.validate_python(earlier) == spec):
         return job
+    projects.admit(session)
     retry.remember(job := _accept(session, spec, {}), spec.model_dump(mode="json"))
     return job
 
 
 def submit_pipeline(session: Session, pipeline: Pipeline, idempotency_key: str | None) -> dict[str, JobRow]:
-    order = pipeline.in_order()
+    order, request = pipeline.in_order(), pipeline.model_dump(mode="json")
     retries = {step: Retry(idempotency_key, f"pipeline\n{place}") for place, step in enumerate(sorted(order))}
-    earlier = {step: retries[step].earlier(session, lambda old: Pipeline(**old) == pipeline) for step in order}
+    earlier = {
+        step: retries[step].earlier(session, lambda old: old == request or Pipeline(**old) == pipeline)
+        for step in order
+    }
     if any(earlier.values()):
         return {step: job for step, job in earlier.items() if job}
+    projects.admit(session, jobs=len(order))
     jobs: dict[str, JobRow] = {}
     for step in order:
         try:
@@ -65,12 +68,11 @@ def submit_pipeline(session: Session, pipeline: Pipeline, idempotency_key: str |
         except D2poError as error:
             error.field = f"steps.{step}.{error.field or ''}".rstrip(".")
             raise
-        retries[step].remember(jobs[step], pipeline.model_dump(mode="json"))
+        retries[step].remember(jobs[step], request)
     return jobs
 
 
 def _accept(session: Session, spec: ModelJob, steps: Mapping[str, JobRow]) -> JobRow:
-    projects.admit(session)
     spec = _with_fixed_names(session, spec, steps)
     stored, needs = spec.model_dump(mode="json"), _needs(session, spec)
     checks = [{"kind": Kind.CHECK_ACCESS.value, "spec": stored}] * _has_much_to_lose(session, spec)
@@ -101,7 +103,7 @@ def _with_fixed_names(session: Session, spec: AnyJob, steps: Mapping[str, JobRow
                 raise InvalidSpecError(f"{name} is no step of this request. See POST /pipelines.", field=field)
             meanings[name] = names.JOB_PREFIX + step.id
         elif kind == "model" and name.startswith(names.ALIAS_PREFIX):
-            with _blaming(field):
+            with named_by(field):
                 meanings[name] = models.without_alias(session, name)
     try:
         return spec.renamed(meanings) if meanings else spec
@@ -114,7 +116,7 @@ def _has_much_to_lose(session: Session, spec: ModelJob) -> bool:
     fetches = any(kind == "model" and names.is_on_hub(name) for kind, _, name in spec.names())
     if not fetches and not any(map(assets_of, spec.evaluations_by_path().values())):
         return False
-    workers = [Worker.model_validate(row) for row in session.scalars(live_workers(session))]
+    workers = connected_workers(session)
     takes_gpus = gpus_wanted(Request("", Queue.MAIN, spec.resources), workers) or not workers
     return bool(takes_gpus or getattr(spec, "evaluations", None) or isinstance(spec, SweepSpec))
 
@@ -123,7 +125,7 @@ def _needs(session: Session, spec: ModelJob) -> list[JobRow]:
     """Check every name in the spec, and return the jobs whose outputs it takes."""
     needs = []
     for kind, field, name in spec.names():
-        with _blaming(field):
+        with named_by(field):
             needs.append(_check_name(session, kind, field, name))
     for prefix, part in spec.budgeted_parts().items():
         if getattr(part, "max_cost", None):
@@ -131,14 +133,6 @@ def _needs(session: Session, spec: ModelJob) -> list[JobRow]:
     if isinstance(spec, EvaluateSpec | AnalyzeSpec) and spec.model and names.job_id(spec.model):
         _check_lack_of_origin(session, spec)
     return [job for job in needs if job]
-
-
-@contextmanager
-def _blaming(field: str) -> Iterator[None]:
-    try:
-        yield
-    except NotFoundError as error:
-        raise InvalidSpecError(str(error), field=field) from None
 
 
 def _check_name(session: Session, kind: str, field: str, name: str) -> JobRow | None:

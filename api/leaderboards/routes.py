@@ -50,7 +50,7 @@ def _ratings(store: Store, job_ids: tuple[str, ...]) -> dict[str, Any]:
     """A job's verdicts never change."""
     query = select(BallotBoxRow.entrants, BallotBoxRow.ballots).where(BallotBoxRow.job_id.in_(job_ids))
     with store.read() as session:
-        return rate(*merge_boxes(session.execute(query.order_by(BallotBoxRow.job_id)).tuples()))
+        return rate(*merge_boxes(session.execute(query.order_by(BallotBoxRow.job_id))))
 
 
 def _about(box: BallotBoxRow) -> dict[str, Any]:

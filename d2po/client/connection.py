@@ -11,7 +11,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from d2po.credentials import saved_key
-from d2po_store.views.base import Problem
+from d2po_store.views.base import Page, Problem
 
 M = TypeVar("M", bound=BaseModel)
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -67,11 +67,11 @@ class Connection:
         size = parameters.get("limit", _PAGE_SIZE)  # the first page is small, since many callers want no more
         parameters = {"limit": _FIRST_PAGE_SIZE} | {name: value for name, value in parameters.items() if value}
         while True:
-            page = self._request("GET", path, params=parameters).json()
-            yield from map(view.model_validate, page["items"])
-            if not page["next_cursor"]:
+            page = self._one(Page[view], "GET", path, params=parameters)  # type: ignore[valid-type]
+            yield from page.items
+            if not page.next_cursor:
                 return
-            parameters |= {"cursor": page["next_cursor"], "limit": size}
+            parameters |= {"cursor": page.next_cursor, "limit": size}
 
     def _request(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> httpx.Response:
         deadline = time.monotonic() + self._retry_seconds * repeatable

@@ -50,8 +50,9 @@ class Datasets(Connection):
     def dataset(self, dataset_id: str) -> Dataset:
         return self._one(Dataset, "GET", route("datasets", dataset_id))
 
-    def datasets(self) -> Iterator[Dataset]:
-        return self._all(Dataset, "/datasets")
+    def datasets(self, *, sha256: str | None = None) -> Iterator[Dataset]:
+        """The newest first. With `sha256`, the uploads of that file."""
+        return self._all(Dataset, "/datasets", sha256=sha256)
 
     def rows(self, dataset_id: str) -> Iterator[Record]:
         return self._all(Record, route("datasets", dataset_id, "rows"))

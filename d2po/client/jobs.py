@@ -11,6 +11,7 @@ import httpx
 from d2po.client.connection import Connection, as_body, once, route
 from d2po_core.models.names import JOB_PREFIX
 from d2po_core.specs import JobSpec, TrainSpec
+from d2po_store.views.base import Page
 from d2po_store.views.diagnostics import Analysis, Preview, Sample
 from d2po_store.views.jobs import Checkpoint, Event, File, Job, LogLine, Metrics, PipelineJobs
 
@@ -26,8 +27,7 @@ class Jobs(Connection):
 
     def reweigh(self, preview_id: str, **decay: Any) -> list[Sample]:
         """A preview's samples under another `gamma`, `decay`, `origin` or `tail_tolerance`."""
-        page = self._request("GET", route("jobs", preview_id, "preview", "samples"), params=decay).json()
-        return list(map(Sample.model_validate, page["items"]))
+        return self._one(Page[Sample], "GET", route("jobs", preview_id, "preview", "samples"), params=decay).items
 
     def submit(self, spec: JobSpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
         """Give a key of your own if the process that submits may itself be started again."""
@@ -54,13 +54,15 @@ class Jobs(Connection):
         model: str | None = None,
         dataset: str | None = None,
         created_after: datetime | None = None,
+        created_before: datetime | None = None,
         page_size: int = 100,
     ) -> Iterator[Job]:
         """The newest first."""
         filters = {"status": status, "kind": kind, "parent": parent, "model": model, "dataset": dataset}
         label = [f"{name}={value}" for name, value in (labels or {}).items()]
-        since = created_after and created_after.astimezone().isoformat()
-        return self._all(Job, "/jobs", **filters, nested=nested, label=label, created_after=since, limit=page_size)
+        for name, moment in {"created_after": created_after, "created_before": created_before}.items():
+            filters[name] = moment.astimezone().isoformat() if moment else None
+        return self._all(Job, "/jobs", **filters, nested=nested, label=label, limit=page_size)
 
     def amend(self, job_id: str, *, labels: Mapping[str, str] | None = None, priority: int | None = None) -> Job:
         """`labels` replace all that the job has."""
@@ -99,11 +101,13 @@ class Jobs(Connection):
     def metrics(self, job_id: str, *, after: int = 0, points: int | None = None) -> Iterator[Metrics]:
         return self._all(Metrics, route("jobs", job_id, "metrics"), cursor=after, points=points)
 
-    def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
-        return self._all(Event, route("jobs", job_id, "events"), cursor=after)
+    def events(
+        self, job_id: str, *, after: int = 0, kind: str | None = None, newest_first: bool = False
+    ) -> Iterator[Event]:
+        return self._all(Event, route("jobs", job_id, "events"), cursor=after, kind=kind, newest_first=newest_first)
 
-    def logs(self, job_id: str, *, after: int = 0) -> Iterator[LogLine]:
-        return self._all(LogLine, route("jobs", job_id, "logs"), cursor=after)
+    def logs(self, job_id: str, *, after: int = 0, newest_first: bool = False) -> Iterator[LogLine]:
+        return self._all(LogLine, route("jobs", job_id, "logs"), cursor=after, newest_first=newest_first)
 
     def checkpoints(self, job_id: str) -> Iterator[Checkpoint]:
         return self._all(Checkpoint, route("jobs", job_id, "checkpoints"))

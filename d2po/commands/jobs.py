@@ -3,8 +3,7 @@
 import sys
 from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,7 +18,7 @@ from d2po.commands.shared import (
     json_list,
     show_one,
 )
-from d2po.failures import CommandError, ExitCode
+from d2po.failures import ExitCode
 
 if TYPE_CHECKING:
     from d2po_store.views.jobs import Job
@@ -40,9 +39,10 @@ def preview(
 ) -> None:
     """Show what a training spec would learn, without training."""
     from d2po import display
+    from d2po.commands.specs import spec_with_dataset
     from d2po.preview_display import show_preview
 
-    spec = _read(file, dataset)
+    spec = spec_with_dataset(file, dataset)
     if spec.get("kind") == "sweep":
         print("This is the sweep's spec without its grid.", file=sys.stderr)
         spec = {field: value for field, value in spec.items() if field not in ("kind", "grid", "tournament")}
@@ -64,9 +64,10 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Submit a job or a pipeline. The spec is JSON or YAML."""
+    from d2po.commands.specs import spec_with_dataset
     from d2po.spec_files import steps_of
 
-    steps = steps_of(spec := _read(file, dataset))
+    steps = steps_of(spec := spec_with_dataset(file, dataset, idempotency_key))
     for each in steps.values() or [spec]:
         if labels and isinstance(own := each.get("labels") or {}, dict):
             each["labels"] = own | _labels(labels)
@@ -162,25 +163,6 @@ def delete(name: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     with connected() as client:
         {"ds": client.delete_dataset, "ans": client.delete_answers}.get(name.partition("_")[0], client.delete)(name)
     print(f"Deleted {name}.")
-
-
-def _read(file: Path, dataset: str | None) -> dict[str, Any]:
-    from d2po.spec_files import read_spec
-    from d2po_core.checksums import checksum
-
-    spec = read_spec(file)  # a fault in it should not wait for an upload
-    if not (dataset or spec.keys() & {"dataset", "steps"}) and spec.get("kind", "train") in (
-        "train",
-        "sweep",
-        "generate",
-    ):
-        raise CommandError(f"{file} names no dataset. Give --dataset a file or an id.")
-    if dataset and Path(dataset).is_file():
-        with connected() as client:  # the same file stays the same dataset
-            dataset = client.upload(dataset, idempotency_key=f"file {checksum(Path(dataset))}", wait=False).id
-    elif dataset and not dataset.startswith(("ds_", "job")):
-        raise CommandError(f"--dataset {dataset} is neither a file nor a dataset's id.")
-    return read_spec(file, dataset)
 
 
 def _report(job: "Job", as_json: bool) -> None:

@@ -1,32 +1,40 @@
 """Commands on what a job reports and leaves."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from d2po.commands.shared import AsJson, JobId, Limit, connected, json_list, show_table
 from d2po.failures import CommandError
 
+T = TypeVar("T")
 app = typer.Typer()
+
+
+Tail = Annotated[int | None, typer.Option(min=1, help="Only the last so many.")]
 
 
 @app.command()
 def metrics(
-    job_id: JobId, after: Annotated[int, typer.Option(min=0, help="A step.")] = 0, as_json: AsJson = False
+    job_id: JobId,
+    after: Annotated[int, typer.Option(min=0, help="A step.")] = 0,
+    points: Annotated[int | None, typer.Option(min=4, max=1000, help="Thin them evenly to at most so many.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show a job's updates."""
     columns = "step loss reward_margin reward_accuracy grad_norm learning_rate pairs_per_second"
     with connected() as client:
-        show_table(client.metrics(job_id, after=after), columns, as_json)
+        show_table(client.metrics(job_id, after=after, points=points), columns, as_json)
 
 
 @app.command()
-def events(job_id: JobId, as_json: AsJson = False) -> None:
+def events(job_id: JobId, tail: Tail = None, as_json: AsJson = False) -> None:
     """Show a job's changes of status and its warnings."""
     with connected() as client:
-        show_table(client.events(job_id), "created_at kind message", as_json)
+        show_table(_last(client.events(job_id, newest_first=bool(tail)), tail), "created_at kind message", as_json)
 
 
 @app.command()
@@ -47,12 +55,12 @@ def verdicts(job_id: JobId, limit: Limit = 5) -> None:
 
 
 @app.command()
-def logs(job_id: JobId, as_json: AsJson = False) -> None:
+def logs(job_id: JobId, tail: Tail = None, as_json: AsJson = False) -> None:
     """Print what a job's processes wrote."""
     from d2po import display
 
     with connected() as client:
-        lines = list(client.logs(job_id))
+        lines = _last(client.logs(job_id, newest_first=bool(tail)), tail)
     display.show(json_list(lines) if as_json else "\n".join(each.line for each in lines))
 
 
@@ -64,3 +72,8 @@ def files(job_id: JobId, folder: Annotated[Path | None, typer.Argument(help="Def
     if not paths:
         raise CommandError(f"{job_id} has no files. A model comes with `d2po download`.")
     print(*paths, sep="\n")
+
+
+def _last(items: Iterator[T], tail: int | None) -> list[T]:
+    """With a `tail`, the items come newest first."""
+    return list(islice(items, tail))[:: -1 if tail else 1]

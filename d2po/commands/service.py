@@ -31,7 +31,7 @@ def serve(
     """Run the whole service on this machine. It keeps everything in one folder."""
     import os
 
-    from d2po.services import run_embedded
+    from d2po.services.embedded import run_embedded
 
     given = os.environ.get("D2PO_API_KEY", "").strip()
     source = "D2PO_API_KEY" if given else credentials.key_file()
@@ -46,7 +46,7 @@ def serve(
 @app.command()
 def api(host: str = "127.0.0.1", port: Port = 8000) -> None:
     """Run the HTTP API alone. D2PO_* names its database, broker and object store."""
-    from d2po.services import run_api
+    from d2po.services.api import run_api
 
     run_api(host, port)
 
@@ -60,18 +60,20 @@ def worker(
     wait: Annotated[float, typer.Option(min=0, help="With --once: the idle seconds to wait for that job.")] = 10,
 ) -> None:
     """Run a worker alone. D2PO_* names its database, broker and object store."""
-    from d2po.services import check_worker, run_worker
-
     if check:
+        from d2po.services.database import check_worker
+
         check_worker()
     else:
+        from d2po.services.worker import run_worker
+
         run_worker(wait if once else None)
 
 
 @app.command()
 def migrate() -> None:
     """Bring the database to this version's schema. It is at D2PO_DATABASE_URL."""
-    from d2po import services
+    from d2po.services import database
 
-    services.migrate()
+    database.migrate()
     print("The database is up to date.")

@@ -11,6 +11,7 @@ from d2po_core.data.prompts import DistinctPrompts
 from d2po_core.data.records import read_records
 from d2po_core.evaluation.protocols import Contest, OneOrder, Pairwise, TwoGames, answer_both, judge_contests
 from d2po_core.evaluation.sitting import Result, Rows, Sitting
+from d2po_core.generation.writers import seeded_prompt
 from d2po_core.judging.asks import ANNOTATORS
 from d2po_core.judging.prompts import ONE_ORDER, RUBRIC, TWO_GAMES
 from d2po_core.scoring.agreement import AGREEMENT_TESTS
@@ -25,9 +26,7 @@ def run_custom(sitting: Sitting, spec: Custom, path: Path) -> tuple[Result, Rows
     if spec.protocol == "alpaca_eval":
         protocol = OneOrder(ANNOTATORS[spec.annotator], ONE_ORDER[spec.annotator], rubric)
     distinct = DistinctPrompts.of(path)
-    prompts = [
-        sitting.prompt(f"line-{each.line}", each, spec.temperature) for each in distinct.sample(spec.max_prompts)
-    ]
+    prompts = [seeded_prompt(each, spec, spec.temperature) for each in distinct.sample(spec.max_prompts)]
     contests, result = answer_both(sitting, prompts)
     pairs = islice(
         (row.best_and_worst() for row in read_records(path) if len(row.responses) > 1), spec.calibration_pairs

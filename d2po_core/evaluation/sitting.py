@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from d2po_core.data.prompts import evenly
 from d2po_core.data.records import Record
 from d2po_core.errors import EvaluationFailedError
-from d2po_core.generation.writers import Answer, Prompt, Writer, seed_for
+from d2po_core.generation.writers import Answer, Prompt, Writer, seeded_prompt
 from d2po_core.judging.asks import Ask, Form, Judge, Template, Verdict
 from d2po_core.judging.replies import Replies
 from d2po_core.scoring.assets import Asset, fingerprint
@@ -53,8 +53,7 @@ class Sitting:
         return drawn
 
     def prompt(self, id_: str, record: Record, temperature: float, turn: int = 0) -> Prompt:
-        seed = seed_for(record, self.spec.seed, turn) if temperature else 0
-        return Prompt(id_, record, self.spec.max_new_tokens, temperature, seed, turn)
+        return replace(seeded_prompt(record, self.spec, temperature, turn), id=id_, turn=turn)
 
     def decide(self, asks: Sequence[Ask]) -> list[Verdict]:
         verdicts = self.judge.decide(asks, self.replies, self.spec.max_failure_share)

@@ -27,11 +27,10 @@ class ModelWriter:
         return self.model.identity
 
     def answer(self, prompts: Sequence[Prompt], replies: Replies) -> list[Answer]:
-        context, requests = self._context, []
+        requests = []
         for prompt in prompts:
             tokens = self._tokens(prompt)
-            room = min(prompt.max_new_tokens, context - len(tokens)) if context else prompt.max_new_tokens
-            if room < 1:
+            if (room := self._room(prompt, tokens)) < 1:
                 raise EvaluationFailedError(
                     f"Prompt {prompt.id} has {len(tokens)} tokens, which fills the context of {self.model.source.name}."
                 )
@@ -49,10 +48,13 @@ class ModelWriter:
     def refusal(self, prompt: Prompt) -> str | None:
         """Why it cannot answer, if it cannot."""
         try:
-            length = len(self._tokens(prompt))
+            room = self._room(prompt, self._tokens(prompt))
         except EvaluationFailedError:
             return "refused_by_chat_template"
-        return "prompt_fills_the_context" if self._context and length >= self._context else None
+        return "prompt_fills_the_context" if room < 1 else None
+
+    def _room(self, prompt: Prompt, tokens: Tokens) -> int:
+        return min(prompt.max_new_tokens, self._context - len(tokens)) if self._context else prompt.max_new_tokens
 
     @cached_property
     def _context(self) -> int | None:

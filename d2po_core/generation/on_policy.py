@@ -15,7 +15,7 @@ from d2po_core.data.records import Record
 from d2po_core.data.writer import RecordWriter
 from d2po_core.errors import NoUsableRowsError
 from d2po_core.generation.model_writer import ModelWriter
-from d2po_core.generation.writers import Prompt, seed_for
+from d2po_core.generation.writers import seeded_prompt
 from d2po_core.judging.asks import Judge
 from d2po_core.judging.prompts import ask_for_score
 from d2po_core.judging.replies import Replies
@@ -63,19 +63,15 @@ class Sampling:
         }
 
     def _can_be_answered(self, record: Record) -> bool:
-        if reason := self.writer.refusal(self._prompt(record, 0)):
+        if reason := self.writer.refusal(seeded_prompt(record, self.spec, self.spec.temperature)):
             self.skipped.add(reason, record.line)
         return not reason
 
-    def _prompt(self, record: Record, number: int) -> Prompt:
-        spec = self.spec
-        return Prompt(
-            f"line-{record.line}", record, spec.max_new_tokens, spec.temperature, seed_for(record, spec.seed, number)
-        )
-
     def _ranked(self, records: list[Record]) -> Iterator[Record]:
-        samples = self.spec.samples
-        prompts = [self._prompt(record, number) for record in records for number in range(samples)]
+        samples, temperature = self.spec.samples, self.spec.temperature
+        prompts = [
+            seeded_prompt(record, self.spec, temperature, number) for record in records for number in range(samples)
+        ]
         answers = self.writer.answer(prompts, self.replies)
         asks = [ask_for_score(p.record.prompt, a.text, self.spec.rubric) for p, a in zip(prompts, answers, strict=True)]
         scores = [verdict.value for verdict in self.judge.decide(asks, self.replies, self.spec.max_failure_share)]

@@ -12,6 +12,7 @@ from d2po_core.errors import InvalidSpecError
 from d2po_core.judging.replies import Replies
 from d2po_core.judging.server_client import ServerClient, Unusable, reply_text
 from d2po_core.scoring.files import StoredAnswer
+from d2po_core.specs.evaluation import Judging
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class Answer:
     """It belongs to the answer where that continues raw text."""
 
 
-def seed_for(record: Record, seed: int, number: int) -> int:
-    """Of a prompt's so-manyth answer. The other prompts have no part in it."""
-    return int(np.random.default_rng([seed, number, *record.prompt_digest()]).integers(2**31))
+def seeded_prompt(record: Record, spec: Judging, temperature: float, number: int = 0) -> Prompt:
+    """For the record's so-manyth answer. The other prompts have no part in its seed."""
+    seed = np.random.default_rng([spec.seed, number, *record.prompt_digest()]).integers(2**31) if temperature else 0
+    return Prompt(f"line-{record.line}", record, spec.max_new_tokens, temperature, int(seed))
 
 
 class Writer(Protocol):

@@ -13,7 +13,8 @@ from transformers import GenerationConfig
 
 from d2po_core.data.chat import ChatEncoder
 from d2po_core.models.loading import Model
-from d2po_core.models.sources import ADAPTER_CONFIG, ModelSource
+from d2po_core.models.names import ADAPTER_CONFIG
+from d2po_core.models.sources import ModelSource
 
 
 def on_disk(tensor: Tensor, dtype: torch.dtype, folder: Path) -> Tensor:

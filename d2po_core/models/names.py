@@ -10,6 +10,8 @@ JOB_PREFIX = "job:"
 ALIAS_PREFIX = "alias:"
 STEP_PREFIX = "step:"
 """In a pipeline: what another of its steps will make."""
+ADAPTER_CONFIG = "adapter_config.json"
+"""The file by which a folder is an adapter."""
 HUB_PART = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _HUB_NAME = re.compile(rf"({HUB_PART}/)?{HUB_PART}(@{HUB_PART}(/{HUB_PART})*)?")
 _JOB_ID = re.compile(r"job_[0-9a-f]{22}(@[1-9][0-9]{0,8})?")

@@ -12,9 +12,16 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from d2po_core.errors import ModelChangedError, ModelNotFoundError, UnsupportedModelError
-from d2po_core.models.names import JOB_PREFIX, check_model_name, check_under_roots, is_folder, is_stored, job_id
+from d2po_core.models.names import (
+    ADAPTER_CONFIG,
+    JOB_PREFIX,
+    check_model_name,
+    check_under_roots,
+    is_folder,
+    is_stored,
+    job_id,
+)
 
-ADAPTER_CONFIG = "adapter_config.json"
 HUB_ERRORS = (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled)
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
 MODEL_FILES = [*_SMALL_FILES, "*.safetensors"]

@@ -13,7 +13,7 @@ from d2po_core.data.records import Record
 from d2po_core.errors import EvaluationFailedError
 from d2po_core.evaluation.protocols import Contest, TwoGames, ask_about
 from d2po_core.evaluation.sitting import Result, Rows
-from d2po_core.generation.writers import Prompt, Writer, seed_for
+from d2po_core.generation.writers import Writer, seeded_prompt
 from d2po_core.judging.asks import Ask, Judge, Verdict
 from d2po_core.judging.prompts import RUBRIC, TWO_GAMES, ask_for_ranking
 from d2po_core.judging.replies import Replies
@@ -41,16 +41,7 @@ class JudgedArena:
         self, spec: Tournament, entrants: list[Entrant], judge: Judge, records: Iterable[Record], replies: Replies
     ) -> None:
         self.spec, self.entrants, self.judge, self.replies = spec, entrants, judge, replies
-        self._prompts = [
-            Prompt(
-                f"line-{each.line}",
-                each,
-                spec.max_new_tokens,
-                spec.temperature,
-                seed_for(each, spec.seed, 0) * bool(spec.temperature),
-            )
-            for each in records
-        ]
+        self._prompts = [seeded_prompt(each, spec, spec.temperature) for each in records]
         # A file may be sorted by topic, and a contest that stops early sees only the first prompts.
         random.Random(spec.seed).shuffle(self._prompts)
         self.ballots: list[Ballot] = []

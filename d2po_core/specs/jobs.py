@@ -78,9 +78,13 @@ class ModelJob(Spec):
     def evaluations_by_path(self) -> dict[str, Evaluation]:
         return {}
 
-    def _check_one_device(self) -> None:
-        if self.resources.nodes > 1 or (self.resources.gpus or 1) > 1:
+
+class OneDeviceJob(ModelJob):
+    @model_validator(mode="after")
+    def _asks_for_one_device(self) -> Self:
+        if self.resources.is_spread:
             raise conflict("resources", "This kind of job runs on one device")
+        return self
 
 
 def _names(value: Any, path: str, kind: str | None = None) -> Iterator[tuple[str, str, str]]:
@@ -124,7 +128,7 @@ class TrainSpec(ModelJob):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         lora = self.training.lora
-        spread = self.resources.nodes > 1 or (self.resources.gpus or 1) > 1 or self.training.offload_optimizer
+        spread = self.resources.is_spread or self.training.offload_optimizer
         if self.evaluates_held_out and not (self.validation_dataset or self.training.validation_fraction):
             raise conflict("evaluations", "Need a validation_dataset or a training.validation_fraction above 0")
         if self.validation_dataset == self.dataset:
@@ -136,7 +140,7 @@ class TrainSpec(ModelJob):
         return self
 
 
-class AnalyzeSpec(ModelJob):
+class AnalyzeSpec(OneDeviceJob):
     """The paper's diagnostics. With a `model` of `job:ID`, what is unset is taken from that job."""
 
     kind: Literal["analyze"]
@@ -157,11 +161,10 @@ class AnalyzeSpec(ModelJob):
     def _is_complete(self) -> Self:
         if self.inherited_fields() and not is_stored(self.model):
             raise conflict(self.inherited_fields()[0], "Is required unless the model is job:ID")
-        self._check_one_device()
         return self
 
 
-class EvaluateSpec(ModelJob):
+class EvaluateSpec(OneDeviceJob):
     """One benchmark. Give one of `model`, `server` and `answers`."""
 
     kind: Literal["evaluate"]
@@ -183,7 +186,6 @@ class EvaluateSpec(ModelJob):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         check_one_of(self, "model", "server", "answers")
-        self._check_one_device()
         if isinstance(self.evaluation, Capabilities) and not self.model:
             raise conflict("model", "Is required for the capability checks")
         if self.inherited_fields() and not is_stored(self.model or ""):

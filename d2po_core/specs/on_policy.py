@@ -1,16 +1,15 @@
 """A job that makes on-policy data."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from d2po_core.specs import ModelJob
 from d2po_core.specs.base import MAX_COUNT, DatasetName, ModelName, Spec
 from d2po_core.specs.evaluation import Judging, Rubric
-from d2po_core.specs.jobs import MODEL_NAMES, AnsweringPrecision
+from d2po_core.specs.jobs import MODEL_NAMES, AnsweringPrecision, OneDeviceJob
 
 
-class GenerateSpec(Judging, ModelJob):
+class GenerateSpec(Judging, OneDeviceJob):
     """Samples answers and scores them. The result is a dataset with the job's own id."""
 
     kind: Literal["generate"]
@@ -24,8 +23,3 @@ class GenerateSpec(Judging, ModelJob):
 
     def budgeted_parts(self) -> dict[str, Spec]:
         return {"": self}
-
-    @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        self._check_one_device()
-        return self

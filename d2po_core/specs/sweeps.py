@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -50,24 +51,31 @@ class SweepSpec(TrainSpec):
 
     def runs(self) -> list[Run]:
         """A run goes without the settings that only the grid's other objectives have. Runs that are alike run once."""
+        return self._runs
+
+    @cached_property
+    def _runs(self) -> list[Run]:
         base = self.model_dump(mode="json", exclude=set(_OF_THE_SWEEP))
         points = [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
         drafts = [_at(base, point) for point in points]
         known = {name for draft in drafts for name in _fields_of(draft["objective"])}
-        runs: list[Run] = []
+        runs: dict[str, Run] = {}
         for point, draft in zip(points, drafts, strict=True):
             for foreign in known - _fields_of(draft["objective"]) if isinstance(draft["objective"], dict) else ():
                 draft["objective"].pop(foreign, None)
                 point.pop(f"objective.{foreign}", None)
             spec = _validated(draft, point)
-            runs += [Run(point, spec)] * all(spec != run.spec for run in runs)
-        return runs
+            runs.setdefault(json.dumps(spec.model_dump(mode="json"), sort_keys=True), Run(point, spec))
+        return list(runs.values())
 
     def names(self) -> Iterator[tuple[str, str, str]]:
+        return iter(self._all_names)
+
+    @cached_property
+    def _all_names(self) -> list[tuple[str, str, str]]:
         own = list(super().names())
-        yield from own
-        varied = dict.fromkeys(name for run in self.runs() for name in run.spec.names() if name not in own)
-        yield from ((kind, f"grid.{field}", name) for kind, field, name in varied)
+        varied = dict.fromkeys(name for run in self._runs for name in run.spec.names() if name not in own)
+        return own + [(kind, f"grid.{field}", name) for kind, field, name in varied]
 
     def budgeted_parts(self) -> dict[str, Spec]:
         return super().budgeted_parts() | ({"tournament.": self.tournament} if self.tournament else {})

@@ -5,10 +5,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from d2po_core.models.names import is_stored
-from d2po_core.specs import ModelJob
 from d2po_core.specs.base import MAX_COUNT, DatasetName, Identifier, ModelName, Spec, conflict
 from d2po_core.specs.evaluation import Judging, Rubric
-from d2po_core.specs.jobs import AnsweringPrecision
+from d2po_core.specs.jobs import AnsweringPrecision, OneDeviceJob
 
 MAX_ENTRANTS = 64
 
@@ -35,7 +34,7 @@ class Tournament(Judging):
         return self
 
 
-class TournamentSpec(Tournament, ModelJob):
+class TournamentSpec(Tournament, OneDeviceJob):
     """Give two or more entrants, in any of `models`, `servers` and `answers`."""
 
     kind: Literal["tournament"]
@@ -49,7 +48,6 @@ class TournamentSpec(Tournament, ModelJob):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        self._check_one_device()
         entrants = [*self.models, *self.servers, *self.answers]
         if not 2 <= len(entrants) <= MAX_ENTRANTS:
             raise conflict("models", f"A tournament takes 2 to {MAX_ENTRANTS} entrants")

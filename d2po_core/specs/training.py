@@ -73,6 +73,10 @@ class Resources(Spec):
     pool: Identifier = Field("default", description="Only workers of this pool take the job.")
     min_gpu_memory_gb: float | None = Field(None, gt=0, description="The least memory of each GPU, in GiB.")
 
+    @property
+    def is_spread(self) -> bool:
+        return self.nodes > 1 or (self.gpus or 1) > 1
+
     def one_device(self) -> Self:
         """Of the same kind, for work that would leave the rest idle."""
         return self.model_copy(update={"nodes": 1, "gpus": 0 if self.gpus == 0 else None})

@@ -12,12 +12,11 @@ from typing import Any
 import httpx
 import standardwebhooks
 from sqlalchemy import ColumnElement, update
-from sqlalchemy.exc import OperationalError
 
 from d2po_core.errors import InvalidSpecError, NotFoundError
 from d2po_store.database import database_time, get_row
 from d2po_store.due import claim_due
-from d2po_store.outages import outlasting_outage
+from d2po_store.outages import DATABASE_OUTAGES, outlasting_outage
 from d2po_store.store import Store
 from d2po_store.tables import DeliveryRow, WebhookRow, utc_now
 from d2po_store.views.webhooks import DeliveryAttempt
@@ -64,7 +63,7 @@ class Courier:
                     target = get_row(session, WebhookRow, first.webhook_id, "webhook")
                 outlasting_outage(partial(self._record, delivery, _post(target, delivery)))
                 delivery = self._claim(DeliveryRow.webhook_id == first.webhook_id)
-        except (NotFoundError, OperationalError):
+        except (NotFoundError, *DATABASE_OUTAGES):
             pass  # it was deleted, or it falls due again
         finally:
             self._busy.discard(first.webhook_id)

@@ -19,9 +19,6 @@ class Role(StrEnum):
     WRITE = "write"
     ADMIN = "admin"
 
-    def includes(self, other: "Role") -> bool:
-        return list(Role).index(self) >= list(Role).index(other)
-
 
 class Limits(Spec):
     """`null` is no limit."""

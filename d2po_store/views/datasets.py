@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from d2po_core.specs import Reading
 from d2po_core.specs.base import Identifier
 from d2po_store.views.base import View
 
@@ -26,6 +27,7 @@ class Dataset(View):
     size_bytes: int | None
     sha256: str | None = Field(description="Of the file, or of an import's files end to end. Null for a mix.")
     created_at: datetime
+    reading: Reading | None = Field(None, description="The options of an upload.")
     content_hash: str | None = Field(None, description="Of the rows as understood, whatever their format or layout.")
     source: dict[str, Any] | None = Field(None, description="Of an import or a mix. A hub revision is a commit.")
     layout: str | None = None

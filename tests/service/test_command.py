@@ -7,9 +7,10 @@ import pytest
 
 from d2po import Client
 from d2po.display import printable
+from d2po_store import ledger
 from tests.support.deployments import D2PO, clean_environment
 from tests.support.servers import free_port
-from tests.support.tiny import EXAMPLE_DATA
+from tests.support.tiny import EXAMPLE_DATA, example_rows, write_rows
 
 embedded = pytest.mark.parametrize("service", ["embedded"], indirect=True)
 
@@ -41,6 +42,31 @@ def test_upload_submit_watch_list_and_download(service, tiny):
     assert (folder / "model.safetensors").exists()
     again = service.command("download", job["id"], "model")
     assert (again.returncode, "not empty" in again.stderr) == (2, True)
+
+
+@embedded
+def test_a_file_stays_one_dataset_unless_it_was_read_otherwise_or_its_check_did_not_end(service, spec_for, tmp_path):
+    (spec := tmp_path / "spec.json").write_text(json.dumps(spec_for(service) | {"resources": {"pool": "nowhere"}}))
+    pairs = write_rows(tmp_path / "pairs.jsonl", example_rows(7))
+    swapped = service.client.upload(pairs, fields={"chosen": "rejected", "rejected": "chosen"})
+    cancelled = service.client.upload(pairs, wait=False)
+    service.client.cancel(next(service.client.jobs(kind="check_dataset", dataset=cancelled.id)).id)
+    used = [result_of(service, "submit", spec, "--dataset", pairs)["spec"]["dataset"] for _ in range(2)]
+    uploads = [each.id for each in service.client.datasets(sha256=swapped.sha256)]
+    assert (used, uploads[1:]) == ([uploads[0]] * 2, [cancelled.id, swapped.id])
+
+
+@embedded
+def test_a_long_history_is_cut_to_its_end_and_its_warnings(service, spec_for):
+    job = service.client.submit(spec_for(service) | {"resources": {"pool": "nowhere"}})
+    with service.store().write() as session:
+        for number in range(300):
+            ledger.add_event(session, job.id, "warning" if number % 100 == 70 else "checkpoint", f"<{number}>")
+    service.client.cancel(job.id)
+    shown = re.findall(r"<(\d+)>", service.command("watch", job.id).stderr)
+    assert list(map(int, shown)) == [70, 170, *range(251, 300)]
+    last = result_of(service, "events", job.id, "--tail", "3")
+    assert [event["message"] for event in last] == ["<298>", "<299>", "Cancelled."]
 
 
 @embedded

@@ -115,7 +115,5 @@ def test_pages_follow_one_another_without_gaps(service, spec_for):
 
 
 def test_what_runs_no_model_loads_without_torch():
-    code = (
-        "import sys, d2po.services, d2po.client, d2po.demo, workers.runners.evaluate; sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys, d2po.client, d2po.demo, workers.runners.evaluate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -10,7 +10,7 @@ from tests.support.deployments import clean_environment
 # The worker's timer is not started, so only the broker can wake it. In its own process, as the listener never stops.
 LISTEN = """
 import os
-from d2po.services import open_store
+from d2po.services.database import open_store
 from d2po_store.views.jobs import Queue
 from workers.service import WorkerService
 

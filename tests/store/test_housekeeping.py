@@ -4,15 +4,16 @@ import time
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import select, text
 
 from d2po_core.errors import ConflictError
 from d2po_core.specs import Reading
-from d2po_store import controls, datasets, deletion, models
+from d2po_store import controls, datasets, deletion, models, schema
 from d2po_store.attempts import Attempt
 from d2po_store.chores.retention import apply_retention
 from d2po_store.outcomes import Outcome
 from d2po_store.seats import Seats
-from d2po_store.tables import JobRow
+from d2po_store.tables import JobRow, MentionRow, ProjectRow
 from d2po_store.trash import empty_trash, registering
 from tests.support.ledger import CRASHED, FINISHED, claim, control, job, submit
 
@@ -82,8 +83,30 @@ def test_a_job_is_deleted_only_once_nothing_needs_it(store):
     assert "alias 'production'" in refusal()
     alias(store, "production", f"job:{whole}")
     submit(store, spec={"labels": {"like": base}})
+    with store.write() as session:
+        session.add(ProjectRow(name="other", limits={}))
+    submit(store.within("other"), spec={"rubric": base})
     control(store, deletion.delete_job, base)
     assert (left_of(store, base), left_of(store, whole)) == ([], ["attempt-1/model"])
+
+
+def test_what_jobs_named_before_the_index_existed_stays_protected(store):
+    base = finished(store, steps=[1, 2, 3])
+    adapter = finished(store, file="adapter_config.json", result={"base_model": {"name": f"job:{base}@1"}})
+    user = submit(store, spec={"model": f"job:{base}@2"})
+
+    def mentions():
+        with store.read() as session:
+            return set(session.execute(select(MentionRow.__table__)))
+
+    indexed = mentions()
+    assert {(f"{base}@1", True, adapter), (f"{base}@2", False, user), (f"job:{base}@2", False, user)} <= indexed
+    with store.write() as session:
+        for statement in ("DROP TABLE mentions", "DROP INDEX ix_datasets_sha256"):
+            session.execute(text(statement))
+        session.execute(text("UPDATE alembic_version SET version_num = '0006'"))
+    schema.migrate(store.settings.database_url.get_secret_value(), "0007")
+    assert mentions() == indexed
 
 
 def test_by_default_only_caches_expire(store, tmp_path):

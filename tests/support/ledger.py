@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 from d2po_store import ledger
 from d2po_store.outcomes import Outcome
 from d2po_store.seats import Seats, key_of
-from d2po_store.tables import JobRow, MetricsRow, SeatRow
+from d2po_store.tables import JobRow, MentionRow, MetricsRow, SeatRow
 from d2po_store.views.jobs import Queue
 from d2po_store.views.workers import Gpu, Worker
 
@@ -58,6 +58,8 @@ def copy_job(session, job_id, copies):
     original = dict(session.execute(select(JobRow.__table__).filter_by(id=job_id)).mappings().one())
     rows = [original | {"id": f"job_00{job_id[-8:]}{number:012x}", "idempotency_key": None} for number in range(copies)]
     session.execute(JobRow.__table__.insert(), rows)
+    mentions = session.execute(select(MentionRow.__table__).filter_by(job_id=job_id)).mappings().all()
+    session.execute(MentionRow.__table__.insert(), [{**each, "job_id": row["id"]} for row in rows for each in mentions])
 
 
 def multiply(store, job_id, *, jobs, steps):

@@ -33,9 +33,9 @@ def run(host: JobHost) -> Outcome:
     put_papers(host.objects, stored, record)
     for number, child in enumerate(children):
         if child.status != Status.SUCCEEDED:
-            reason = child.error["message"] if child.error else "It was cancelled."
             error = EvaluationFailedError(
-                f"The model is trained and can be downloaded, but evaluation {child.id} did not finish. {reason}",
+                f"The model is trained and can be downloaded, but evaluation {child.id} did not finish. "
+                f"{child.why_unfinished}",
                 field=f"evaluations.{number}",
             )
             return Outcome(ending="failed", error=error.describe(), result=result)

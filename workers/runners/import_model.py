@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from safetensors import SafetensorError, safe_open
 
 from d2po_core.errors import InvalidFileError, ModelNotFoundError, UnsupportedModelError
-from d2po_core.models.sources import ADAPTER_CONFIG, MODEL_FILES, ModelSource, base_name, check_files
+from d2po_core.models.names import ADAPTER_CONFIG
+from d2po_core.models.sources import MODEL_FILES, ModelSource, base_name, check_files
 from d2po_core.specs.datasets import BucketSource
 from d2po_store.models import MANIFEST, PAPERS, RUN_RECORD
 from d2po_store.objects import Folder, Objects

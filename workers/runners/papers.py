@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from d2po_core.models import names
-from d2po_core.models.sources import ADAPTER_CONFIG
+from d2po_core.models.names import ADAPTER_CONFIG
 from d2po_store.models import MANIFEST, MODEL_CARD, RUN_RECORD
 from d2po_store.objects import Folder, Objects
 

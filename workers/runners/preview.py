@@ -4,19 +4,16 @@ from d2po_core.diagnostics.preview import Previewer
 from d2po_core.specs import TrainSpec
 from d2po_store.outcomes import Outcome
 from d2po_store.placement import Request, gpus_wanted
-from d2po_store.seats import live_workers
+from d2po_store.seats import connected_workers
 from d2po_store.views.diagnostics import Preview
 from d2po_store.views.jobs import Queue
-from d2po_store.views.workers import Worker
 from workers.host import JobHost
 from workers.runners.inputs import fetch_inputs
 
 
 def run(host: JobHost) -> Outcome:
     spec = TrainSpec.model_validate(host.job.spec["spec"])
-    workers = host.attempt.read(
-        lambda session: list(map(Worker.model_validate, session.scalars(live_workers(session))))
-    )
+    workers = host.attempt.read(connected_workers)
     has_gpus = gpus_wanted(Request(host.job.id, Queue.MAIN, spec.resources), workers) > 0
     previewer = Previewer(host.scratch, has_gpus, **host.job.spec["options"])
     preview = Preview(id=host.job.id, **previewer.run(spec, fetch_inputs(host, spec, weights=False)))

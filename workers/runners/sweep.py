@@ -34,15 +34,15 @@ def run(host: JobHost) -> Outcome:
     result = _table(compare(scored), scored, jobs, runs)
     result["warnings"] += _warnings_of(host, jobs)
     if not scored:
-        error = jobs[0].error or {"message": "It was cancelled."}
-        return _failed(result, "runs_failed", f"No run left a model. The first: {error['message']}")
+        return _failed(result, "runs_failed", f"No run left a model. The first: {jobs[0].why_unfinished}")
     tournament = next(iter(_children(host, host.job, Kind.TOURNAMENT)), None)
     if spec.tournament and not tournament and len(scored) > 1:
         return Outcome(ending="finished", result=result, children=[_tournament_spec(spec, result)])
     if tournament and tournament.status != Status.SUCCEEDED:
-        reason = tournament.error["message"] if tournament.error else "It was cancelled."
         return _failed(
-            result, "evaluation_failed", f"The runs are done, but tournament {tournament.id} is not. {reason}"
+            result,
+            "evaluation_failed",
+            f"The runs are done, but tournament {tournament.id} is not. {tournament.why_unfinished}",
         )
     if tournament:
         result |= _with_tournament(result, tournament)

@@ -14,15 +14,9 @@ def tour_client(client, project):
 
 
 def tour_other_routes(http, project):
-    """A probe, the dashboard's filters, a stream, a single file of a model, and what only a slow preview needs."""
+    """A probe, a stream, a single file of a model, and what only a slow preview needs."""
     job = f"/jobs/{project.job}"
-    for path in (
-        "/healthz",
-        f"/jobs/{project.preview}/preview",
-        f"{job}/logs?newest_first=true",
-        f"{job}/events?kind=warning",
-        f"{job}/model/files/model.safetensors",
-    ):
+    for path in ("/healthz", f"/jobs/{project.preview}/preview", f"{job}/model/files/model.safetensors"):
         http.get(path).raise_for_status()
     http.get(f"/jobs/{project.evaluation}/events", headers={"Accept": "text/event-stream"}).raise_for_status()
 
@@ -33,7 +27,7 @@ def _first_page(items):
 
 def _datasets(client, project):
     made = [
-        client.upload(project.pairs, idempotency_key=uuid.uuid4().hex),
+        client.upload(project.pairs),
         client.import_dataset({"bucket": {"name": BUCKET, "key": "tour/pairs.jsonl"}}),
     ]
     assert [client.dataset(each.id).rows for each in made] == [len(list(client.rows(project.dataset)))] * 2
@@ -51,10 +45,13 @@ def _reports(client, project):
     for report in (client.events, client.logs, client.checkpoints, client.evaluations):
         list(report(job.id))
     list(client.metrics(job.id, points=1000))
+    assert _first_page(client.logs(job.id, newest_first=True))[0].line == f"Line {project.size.steps - 1}."
+    assert {event.kind for event in client.events(job.id, kind="status")} == {"status"}
     _first_page(client.jobs())
     nothing = {"status": "failed", "labels": {"team": "none"}, "dataset": "none", "model": "none", "kind": "generate"}
     for name, value in (nothing | {"created_after": datetime.now(UTC)}).items():
         assert not list(client.jobs(**{name: value}))
+    assert job in _first_page(client.jobs(model=job.spec["model"], dataset=project.dataset, status="succeeded"))
     client.analysis(project.analysis)
     client.save_files(project.evaluation, project.service.folder / uuid.uuid4().hex)
 

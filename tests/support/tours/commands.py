@@ -7,7 +7,7 @@ from tests.support.tours.project import BUCKET
 # `>name` keeps the first word that the command prints.
 _LINES = f"""
 --help
-upload {{pairs}} --idempotency-key toured >uploaded
+upload {{pairs}} >uploaded
 import tour/pairs.jsonl --bucket {BUCKET}
 mix {{dataset}}
 datasets
@@ -19,6 +19,7 @@ templates
 templates toured
 preview {{spec_file}}
 submit {{spec_file}} >queued
+submit {{spec_file}} --dataset {{pairs}}
 submit {{pipeline_file}}
 amend {{queued}} --priority 1
 pause {{queued}}
@@ -30,8 +31,10 @@ status {{job}}
 watch {{job}}
 metrics {{job}}
 metrics {{job}} --json
+metrics {{job}} --points 100
 events {{job}}
 logs {{job}}
+logs {{job}} --tail 100
 checkpoints {{job}}
 files {{evaluation}} toured-files
 import-model {BUCKET} tour/model >imported

@@ -1,0 +1,1 @@
+"""The service's processes. Each module loads only what its own process needs."""
