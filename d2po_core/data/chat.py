@@ -74,6 +74,18 @@ class ChatEncoder:
             return [as_tokens(each.ids) for each in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
         return [as_tokens(ids) for ids in self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
 
+    def spell(self, tokens: list[int]) -> list[str]:
+        """What each token adds to the text. Alone, one would lose its leading space or be half a character."""
+        texts, start, shown = [], 0, 0
+        for end in range(1, len(tokens) + 1):
+            before, now = (str(self.tokenizer.decode(tokens[start:stop])) for stop in (shown, end))
+            if now.endswith("\N{REPLACEMENT CHARACTER}") and end < len(tokens):
+                texts.append("")
+            else:
+                texts.append(now[len(before) :])
+                start, shown = shown, end
+        return texts
+
     def encode(self, records: Sequence[Record]) -> list[Encoded | SkippedRow]:
         return self.encode_rendered([self.render(record) for record in records])
 

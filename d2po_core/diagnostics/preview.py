@@ -1,7 +1,7 @@
 """What a training job would do, worked out by the job's own code from a model's configuration and tokenizer alone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,9 @@ from d2po_core.training.data import PreparedData, RecordFile, prepare_data
 from d2po_core.training.inputs import Inputs
 from d2po_core.training.resolve import resolve_encoder, resolve_training, with_schedule, with_training
 from d2po_core.training.schedule import Schedule
+
+_LEAD_TOKENS = 8
+"""Of the prompt, to spell a response's first token by. It is more than one character takes."""
 
 
 @dataclass(frozen=True)
@@ -107,12 +110,14 @@ def _samples(
     """The file's first rows that are trained on."""
     indices = {data.corpus.ordinals[index]: index for index in data.schedule.examples.tolist()}
 
-    def spelled(tokens: Tokens) -> list[dict[str, Any]]:
-        return [{"id": token, "text": encoder.tokenizer.decode([token])} for token in tokens.tolist()]
+    def spelled(tokens: Tokens, after: Sequence[int] = ()) -> list[dict[str, Any]]:
+        texts = encoder.spell([*after, *tokens.tolist()])[len(after) :]
+        return [{"id": token, "text": text} for token, text in zip(tokens.tolist(), texts, strict=True)]
 
     for ordinal, record in enumerate(records):
         if ordinal not in indices:
             continue
         example = data.corpus[indices[ordinal]]
-        responses = [{"rank": r, "tokens": spelled(t)} for r, t in zip(example.ranks, example.responses, strict=True)]
+        sides, lead = zip(example.ranks, example.responses, strict=True), example.prompt[-_LEAD_TOKENS:].tolist()
+        responses = [{"rank": rank, "tokens": spelled(tokens, lead)} for rank, tokens in sides]
         yield weighted({"line": record.line, "prompt": spelled(example.prompt), "responses": responses}, objective)

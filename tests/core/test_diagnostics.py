@@ -128,3 +128,9 @@ def test_an_analysis_equals_its_plain_statement(lab, tiny, tmp_path):
         sum(each[name] * each["pairs"] for each in bins) / 12 for name in ("dpo_loss", "d2po_loss")
     ] == pytest.approx(losses, rel=1e-3)
     assert bins[0]["gap_from"] == min(each.lengths[0] - each.lengths[1] for each in examples)
+
+
+def test_a_preview_shows_text_in_any_script_as_it_is(preview):
+    [sample] = preview([pair("日本語は?", "はい 🙂", "いいえ")], validation_fraction=0)["samples"]
+    texts = ["".join(token["text"] for token in each["tokens"]) for each in sample["responses"]]
+    assert texts == ["はい 🙂<|im_end|>", "いいえ<|im_end|>"]

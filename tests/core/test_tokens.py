@@ -238,3 +238,14 @@ def test_the_split_keeps_each_prompt_on_one_side(tmp_path, seed):
     assert (len(training), len(held_out)) == (450, 150)
     assert not set(training % 20) & set(held_out % 20)
     assert set(held_out) != set(split_by_prompt(corpus, 0.25, seed + 1)[1])
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "text"),
+    [(make_tokenizer(), "Größe 日本語 🙂 ok"), (sentencepiece(CHATML), "what is a good question")],
+)
+def test_tokens_spelled_one_by_one_make_up_their_text(tokenizer, text):
+    encoder = ChatEncoder(tokenizer)
+    tokens = encoder.tokenize([text])[0].tolist()
+    assert "".join(tokenizer.decode([token]) for token in tokens) != text
+    assert ("".join(encoder.spell(tokens)), len(encoder.spell(tokens))) == (text, len(tokens))
