@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from d2po.commands import administration, benchmarks, datasets, jobs, models, outputs, reviews, service
+from d2po.commands import administration, benchmarks, datasets, jobs, models, outputs, reviews, score, service
 from d2po.failures import CommandError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (service, datasets, jobs, outputs, models, benchmarks, reviews, administration):
+for group in (service, datasets, jobs, outputs, models, score, benchmarks, reviews, administration):
     app.add_typer(group.app)
 
 

@@ -7,13 +7,24 @@ from typing import Any
 from pydantic import BaseModel
 
 from d2po_core.judging.servers import Server
-from d2po_core.specs import datasets, evaluation, jobs, kinds, objectives, on_policy, sweeps, tournaments, training
+from d2po_core.specs import (
+    datasets,
+    evaluation,
+    jobs,
+    kinds,
+    model_job,
+    objectives,
+    on_policy,
+    sweeps,
+    tournaments,
+    training,
+)
 from d2po_store.settings import Settings
 from d2po_store.views.access import Limits
 
 PAGE = Path(__file__).with_name("reference.md")
 SECTIONS: dict[str, type[BaseModel]] = {
-    "Every job": jobs.ModelJob,
+    "Every job": model_job.ModelJob,
     "A training spec": jobs.TrainSpec,
     **{f"`objective`, named `{each.model_fields['name'].default}`": each for each in objectives.OBJECTIVES},
     "`training`": training.Training,
@@ -54,7 +65,7 @@ def _values(schema: dict[str, Any]) -> str:
 
 
 def _stated_elsewhere(model: type[BaseModel]) -> set[str]:
-    base = _EXTENDS.get(model, jobs.ModelJob)
+    base = _EXTENDS.get(model, model_job.ModelJob)
     return base.model_fields.keys() - {"kind"} if model is not base and issubclass(model, base) else set()
 
 

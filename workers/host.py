@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +15,14 @@ from filelock import FileLock
 from obstore.exceptions import PermissionDeniedError, UnauthenticatedError
 
 from d2po_core.errors import DamagedObjectError, InvalidSpecError
-from d2po_store import projects
+from d2po_store import ledger, projects
 from d2po_store.attempts import Attempt
 from d2po_store.datasets import get_dataset
 from d2po_store.layout import cache_folder
 from d2po_store.objects import Folder, Objects
 from d2po_store.outcomes import Outcome
 from d2po_store.tables import DatasetRow, JobRow
+from d2po_store.views.jobs import Kind
 from workers.scratch import Scratch
 
 _REPORT_SECONDS = 0.5
@@ -127,6 +128,9 @@ class JobHost:
                 stored["sha256"] |= part["sha256"]
         asked_for = self.job.spec["training"]["checkpoint_every"]
         self.attempt.add_checkpoint(step, stored, keep=None if asked_for else _TIMED_CHECKPOINTS_KEPT)
+
+    def children(self, job: JobRow, kind: Kind) -> Sequence[JobRow]:
+        return self.attempt.read(lambda session: ledger.children_of(session, job.id, [kind]))
 
     def dataset(self, dataset_id: str) -> DatasetRow:
         return self.attempt.read(lambda session: get_dataset(session, dataset_id))

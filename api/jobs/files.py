@@ -5,7 +5,7 @@ import mimetypes
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
-from api.jobs.service import read_job
+from api.jobs.reading import read_job
 from api.parameters import StoreParameter
 from d2po_core.errors import NotFoundError
 from d2po_store.views.base import Page

@@ -12,7 +12,7 @@ from sqlalchemy import Text, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 from sse_starlette import EventSourceResponse
 
-from api.jobs.service import evaluations_hint, read_job
+from api.jobs.reading import evaluations_hint, read_job
 from api.paging import Paging, PagingParameter
 from api.parameters import StoreParameter
 from d2po_core.errors import ConflictError, NotFoundError

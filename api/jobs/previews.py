@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from api.jobs import service
+from api.jobs.reading import read_job
 from api.parameters import StoreParameter
 from api.problems import problem
 from d2po_core.diagnostics.shading import weighted
@@ -58,7 +59,7 @@ def reweigh_samples(
     job_id: str, decay: Annotated[Decay, Query()], store: StoreParameter, request: Request
 ) -> Page[Sample]:
     """A finished preview's samples, as these decay settings would weigh them. It needs no worker."""
-    job = service.read_job(store, job_id)
+    job = read_job(store, job_id)
     if "preview" not in job.artifacts:
         raise ConflictError("That job is not a preview that has succeeded.")
     preview = json.loads(store.objects.get(job.artifacts["preview"]) or b"")
@@ -70,7 +71,7 @@ def reweigh_samples(
 
 
 def _answer(store: Store, job_id: str) -> Response:
-    job = service.read_job(store, job_id)
+    job = read_job(store, job_id)
     if job.kind != Kind.PREVIEW or job.status == Status.CANCELLED:
         raise ConflictError("That job is not a preview, or was cancelled.")
     if job.error:

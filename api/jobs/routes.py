@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from api.jobs import service
+from api.jobs.reading import read_job
 from api.paging import PagingParameter
 from api.parameters import IdempotencyKey, StoreParameter
 from d2po_core.specs import JobSpec
@@ -99,7 +100,7 @@ def _clamped(time: datetime) -> datetime:
 
 @router.get("/jobs/{job_id}", responses={304: {"description": "It still matches `If-None-Match`."}})
 def get_job(job_id: str, store: StoreParameter) -> Job:
-    return describe_job(service.read_job(store, job_id), store.settings)
+    return describe_job(read_job(store, job_id), store.settings)
 
 
 @router.patch("/jobs/{job_id}")

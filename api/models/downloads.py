@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from api.jobs.service import read_job
+from api.jobs.reading import read_job
 from api.models.archive import FolderArchive
 from api.parameters import CallerParameter, StoreParameter
 from d2po_core.errors import ConflictError, NotFoundError

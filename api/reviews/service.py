@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from sqlalchemy import select
 
-from api.jobs.service import evaluations_hint, read_job
+from api.jobs.reading import evaluations_hint, read_job
 from d2po_core.data.messages import said
 from d2po_core.errors import ConflictError, NotFoundError
 from d2po_core.scoring.statistics import wilson_interval

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -40,25 +40,6 @@ class ReplyStore(Protocol):
 
     def turn_at(self, server: str) -> AbstractContextManager[None]:
         """Wait until no other job is calling the server."""
-
-
-@dataclass
-class MemoryReplyStore:
-    values: dict[str, dict[str, Any]] = field(default_factory=dict)
-    spent: Counter[str] = field(default_factory=Counter)
-
-    def recall(self, keys: Sequence[str]) -> dict[str, dict[str, Any]]:
-        return {key: self.values[key] for key in keys if key in self.values}
-
-    def keep(self, values: Mapping[str, dict[str, Any]], usage: Usage) -> None:
-        self.values |= values
-        self.spent.update(usage)
-
-    def usage(self) -> Usage:
-        return self.spent
-
-    def turn_at(self, server: str) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 @dataclass

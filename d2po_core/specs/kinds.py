@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, Tag, TypeAdapter, model_validator
 
 from d2po_core.models.names import STEP_PREFIX
-from d2po_core.specs import AnalyzeSpec, EvaluateSpec, TrainSpec
 from d2po_core.specs.base import Identifier, Spec, chosen_by, conflict
+from d2po_core.specs.jobs import AnalyzeSpec, EvaluateSpec, TrainSpec
 from d2po_core.specs.on_policy import GenerateSpec
 from d2po_core.specs.sweeps import SweepSpec
 from d2po_core.specs.tournaments import TournamentSpec

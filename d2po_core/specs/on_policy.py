@@ -6,7 +6,7 @@ from pydantic import Field
 
 from d2po_core.specs.base import MAX_COUNT, DatasetName, ModelName, Spec
 from d2po_core.specs.evaluation import Judging, Rubric
-from d2po_core.specs.jobs import MODEL_NAMES, AnsweringPrecision, OneDeviceJob
+from d2po_core.specs.model_job import MODEL_NAMES, AnsweringPrecision, OneDeviceJob
 
 
 class GenerateSpec(Judging, OneDeviceJob):

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationError, field_serializer, model_validator
 
-from d2po_core.specs import TrainSpec
 from d2po_core.specs.base import Spec, conflict
+from d2po_core.specs.jobs import TrainSpec
 from d2po_core.specs.objectives import OBJECTIVE_NAMES, OBJECTIVES, Objective
 from d2po_core.specs.tournaments import Tournament
 

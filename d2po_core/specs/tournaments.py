@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from d2po_core.models.names import is_stored
 from d2po_core.specs.base import MAX_COUNT, DatasetName, Identifier, ModelName, Spec, conflict
 from d2po_core.specs.evaluation import Judging, Rubric
-from d2po_core.specs.jobs import AnsweringPrecision, OneDeviceJob
+from d2po_core.specs.model_job import AnsweringPrecision, OneDeviceJob
 
 MAX_ENTRANTS = 64
 

@@ -67,7 +67,10 @@ class Resources(Spec):
     """Where the job may run."""
 
     gpus: int | None = Field(
-        None, ge=0, le=64, description="GPUs on each node. 0 is the CPU. Unset: one if the pool has any, else the CPU."
+        None,
+        ge=0,
+        le=64,
+        description="GPUs on each node. 0 is the CPU. Unset: one, if the job runs a model and the pool has any.",
     )
     nodes: int = Field(1, ge=1, le=256, description="Workers that train together.")
     pool: Identifier = Field("default", description="Only workers of this pool take the job.")

@@ -23,7 +23,7 @@ from d2po_core.judging import server_client
 from d2po_core.judging.asks import ANNOTATORS, FIVE_LABELS, RATING, Ask, fill
 from d2po_core.judging.judges import EndpointRewards, RewardJudge, ServerJudge
 from d2po_core.judging.local_judges import ModelJudge, ModelRewards
-from d2po_core.judging.replies import MemoryReplyStore, Replies
+from d2po_core.judging.replies import Replies
 from d2po_core.judging.server_client import ServerClient
 from d2po_core.judging.servers import Server
 from d2po_core.models.local import LocalModel
@@ -35,6 +35,7 @@ from tests.support.benchmark_files import read_lines
 from tests.support.judge_server import JUDGE_KEY, MISHAPS, rating_of
 from tests.support.layouts import said
 from tests.support.plain import load_plain, token_scores
+from tests.support.replies import MemoryReplyStore
 from tests.support.tiny import make_tokenizer
 
 JUDGE = {"judge": {"server": "any"}}

@@ -12,11 +12,12 @@ from d2po_core.generation.batching import Request, continue_in_slots
 from d2po_core.generation.model_writer import ModelWriter
 from d2po_core.generation.writers import Prompt
 from d2po_core.host import Recorder
-from d2po_core.judging.replies import MemoryReplyStore, Replies
+from d2po_core.judging.replies import Replies
 from d2po_core.models.loading import load_encoder, load_model
 from d2po_core.models.local import LocalModel
 from tests.support.layouts import said
 from tests.support.plain import load_plain
+from tests.support.replies import MemoryReplyStore
 from tests.support.tiny import CHATML, FAMILIES, VOCABULARY, make_model
 
 

@@ -9,10 +9,11 @@ from d2po_core.generation.on_policy import Sampling
 from d2po_core.host import Recorder
 from d2po_core.judging.judges import RewardJudge
 from d2po_core.judging.local_judges import ModelJudge
-from d2po_core.judging.replies import MemoryReplyStore, Replies, Reply
+from d2po_core.judging.replies import Replies, Reply
 from d2po_core.models.loading import load_encoder
 from d2po_core.models.local import LocalModel
 from d2po_core.specs.on_policy import GenerateSpec
+from tests.support.replies import MemoryReplyStore
 from tests.support.tiny import example_rows, pair
 
 

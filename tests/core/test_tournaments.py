@@ -14,14 +14,16 @@ from d2po_core.host import Recorder
 from d2po_core.judging.asks import Verdict
 from d2po_core.judging.judges import ServerJudge
 from d2po_core.judging.prompts import ask_for_ranking
-from d2po_core.judging.replies import MemoryReplyStore, Replies
+from d2po_core.judging.replies import Replies
 from d2po_core.judging.server_client import ServerClient, Unusable
 from d2po_core.judging.servers import Server
 from d2po_core.ranking.evidence import Evidence, break_ranks, logit
-from d2po_core.ranking.judged import Entrant, JudgedArena, run_tournament
+from d2po_core.ranking.judged import Entrant, JudgedArena
+from d2po_core.ranking.report import run_tournament
 from d2po_core.ranking.tournament import Contests
 from d2po_core.specs.tournaments import Tournament
 from tests.support.judge_server import JUDGE_KEY
+from tests.support.replies import MemoryReplyStore
 from tests.support.simulated import SimulatedArena, fixed_calls, simulate
 
 

@@ -117,3 +117,12 @@ def test_pages_follow_one_another_without_gaps(service, spec_for):
 def test_what_runs_no_model_loads_without_torch():
     code = "import sys, d2po.client, d2po.demo, workers.runners.evaluate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_job_that_runs_no_model_takes_no_gpu(service, tiny):
+    evaluation = {"judge": {"server": "likes-short"}, "prompts": service.dataset, "baseline": {"server": "broken"}}
+    spec = {"kind": "evaluate", "evaluation": evaluation} | NOWHERE
+    remote = [service.client.submit(spec | {"server": "broken"}, idempotency_key="remote") for _ in range(2)]
+    local = service.client.submit(spec | {"model": tiny.name})
+    assert [job.spec["resources"]["gpus"] for job in (remote[0], local)] == [0, None]
+    assert remote[0].id == remote[1].id

@@ -5,7 +5,6 @@ from typing import Any
 
 from d2po_core.errors import EvaluationFailedError
 from d2po_core.specs.jobs import Export
-from d2po_store import ledger
 from d2po_store.models import PAPERS, RUN_RECORD
 from d2po_store.objects import Folder
 from d2po_store.outcomes import Outcome
@@ -15,7 +14,7 @@ from workers.runners.papers import put_papers
 
 
 def run(host: JobHost) -> Outcome:
-    children = host.attempt.read(lambda session: ledger.children_of(session, host.job.id, [Kind.EVALUATE]))
+    children = host.children(host.job, Kind.EVALUATE)
     evaluations = [
         {"id": child.id, "status": child.status.value, "usage": child.usage, **(child.result or {})}
         for child in children

@@ -8,7 +8,8 @@ from d2po_core.data.prompts import DistinctPrompts
 from d2po_core.errors import InvalidSpecError
 from d2po_core.generation.writers import Writer
 from d2po_core.ranking.ballots import as_entrant, ballot_box
-from d2po_core.ranking.judged import Entrant, JudgedArena, run_tournament
+from d2po_core.ranking.judged import Entrant, JudgedArena
+from d2po_core.ranking.report import run_tournament
 from d2po_core.specs.tournaments import TournamentSpec
 from d2po_store.outcomes import Outcome
 from workers.host import JobHost

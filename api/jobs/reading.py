@@ -1,0 +1,15 @@
+"""What the routes on a job start from."""
+
+from d2po_store import ledger
+from d2po_store.store import Store
+from d2po_store.tables import JobRow
+
+
+def read_job(store: Store, job_id: str) -> JobRow:
+    with store.read() as session:
+        return ledger.get_job(session, job_id)
+
+
+def evaluations_hint(job: JobRow) -> str:
+    ids = [each["id"] for each in (job.result or {}).get("evaluations", [])]
+    return f"This job's are {', '.join(ids)}." if ids else f"This is a {job.status} {job.kind} job."
