@@ -24,7 +24,7 @@ def follow(client: Client, job_id: str) -> Job:
         TimeElapsedColumn(),
     ]
     last_event = _skip_history(client, job_id, console)
-    loss, shown, shown_at = "", ("", ""), 0.0
+    shown, shown_at = ("", ""), 0.0
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
     ) as bar:
@@ -33,14 +33,11 @@ def follow(client: Client, job_id: str) -> Job:
             for event in client.events(job_id, after=last_event):
                 last_event = event.id
                 _show_event(event, console)
-            active = _active_part(client, job)
+            active = active_part(client, job)
             progress = active.progress
-            if active.phase == "training" and progress:
-                for metrics in client.metrics(active.id, after=max(0, progress.done - 1)):
-                    loss = f", loss {metrics.loss:.4f}" * bool(progress.done)
             label = active.phase or (f"waiting for {active.waiting_for}" if active.waiting_for else active.status.value)
             label = label if active is job else f"{active.kind} …{active.id[-6:]}: {label}"
-            note = f"{progress.done}/{progress.total}{loss * (active.phase == 'training')}" if progress else ""
+            note = describe_progress(client, active)
             left = f", {progress.seconds_left:.0f} s left" if progress and progress.seconds_left else ""
             done, total = (progress.done, progress.total) if progress else (0, 1)
             bar.update(task, description=printable(label), completed=done, total=total + 1e-9, note=note + left)
@@ -65,9 +62,24 @@ def _show_event(event: Event, console: Console) -> None:
     console.print(printable(f"{'Warning: ' * (event.kind == 'warning')}{event.message}"), soft_wrap=True)
 
 
-def _active_part(client: Client, job: Job) -> Job:
-    """While a job waits for its children, theirs is the progress to show."""
+def active_part(client: Client, job: Job) -> Job:
+    """While a job waits for its children or for theirs, that is the progress to show."""
     if job.status != Status.WAITING:
         return job
-    parts = chain(*(client.jobs(parent=job.id, status=Status.RUNNING, kind=kind) for kind in (None, Kind.PREPARE)))
-    return next(parts, job)
+    running = chain(*(client.jobs(status=Status.RUNNING, kind=kind, nested=True) for kind in (None, Kind.PREPARE)))
+    for part in running:
+        if part.parent_id == job.id or (job.kind == Kind.SWEEP and _grandparent(client, part) == job.id):
+            return part
+    return job
+
+
+def _grandparent(client: Client, job: Job) -> str | None:
+    return job.parent_id and client.job(job.parent_id).parent_id
+
+
+def describe_progress(client: Client, job: Job) -> str:
+    if not (progress := job.progress):
+        return ""
+    is_training = job.phase == "training" and progress.done
+    latest = next(client.metrics(job.id, after=progress.done - 1), None) if is_training else None
+    return f"{progress.done}/{progress.total}" + (f", loss {latest.loss:.4f}" if latest else "")

@@ -64,9 +64,10 @@ class BlindReview:
 
     def vote(self, reviewer: str, secret: str, item: int, choice: str) -> None:
         """It replaces the reviewer's earlier vote on that item."""
-        score = self._row(item).score
-        outcome = 0.5 if choice == "tie" else float((choice == "left") == self._is_model_left(reviewer, secret, item))
-        outcomes = {"outcome": outcome, "judges_outcome": None if score is None else _as_outcome(score)}
+        row = self._row(item)
+        is_tie = choice == "tie" or row.answer == row.baseline  # otherwise the sides' lot would decide
+        outcome = 0.5 if is_tie else float((choice == "left") == self._is_model_left(reviewer, secret, item))
+        outcomes = {"outcome": outcome, "judges_outcome": None if row.score is None else _as_outcome(row.score)}
         with self.store.write() as session:
             ledger.get_job(session, self.job.id, lock=True)
             session.merge(VoteRow(job_id=self.job.id, reviewer=reviewer, item=item, **outcomes))

@@ -27,6 +27,9 @@ def metrics(
     """Show a job's updates."""
     columns = "step loss reward_margin reward_accuracy grad_norm learning_rate pairs_per_second"
     with connected() as client:
+        if (kind := client.job(job_id).kind) != "train":
+            runs = f" `d2po list --parent {job_id}` has its runs." * (kind == "sweep")
+            raise CommandError(f"Only a training job makes updates, and this one's kind is {kind}.{runs}")
         show_table(client.metrics(job_id, after=after, points=points), columns, as_json)
 
 

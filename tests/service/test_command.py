@@ -4,10 +4,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from sqlalchemy import update
 
-from d2po import Client
+from d2po import Client, live
 from d2po.display import printable
 from d2po_store import ledger
+from d2po_store.tables import JobRow, MetricsRow
 from tests.support.deployments import D2PO, clean_environment
 from tests.support.servers import free_port
 from tests.support.tiny import EXAMPLE_DATA, example_rows, write_rows
@@ -67,6 +69,34 @@ def test_a_long_history_is_cut_to_its_end_and_its_warnings(service, spec_for):
     assert list(map(int, shown)) == [70, 170, *range(251, 300)]
     last = result_of(service, "events", job.id, "--tail", "3")
     assert [event["message"] for event in last] == ["<298>", "<299>", "Cancelled."]
+
+
+@embedded
+def test_watching_a_sweep_shows_the_part_that_runs_with_its_own_loss(service, spec_for):
+    client, spec = service.client, spec_for(service) | {"resources": {"pool": "nowhere"}}
+    sweep, run, evaluation = (client.submit(spec).id for _ in range(3))
+
+    def shown(job_id, **state):
+        with service.store().write() as session:
+            session.execute(update(JobRow).filter_by(id=job_id).values(state))
+        part = live.active_part(client, client.job(sweep))
+        return part.id, live.describe_progress(client, part)
+
+    def at(done):
+        return {"status": "running", "progress": {"done": done, "total": 6, "seconds_left": None}}
+
+    figures = dict.fromkeys(
+        ("epoch", "grad_norm", "learning_rate", "pairs", "tokens", "seconds", "pairs_per_second"), 1
+    )
+    with service.store().write() as session:
+        session.add(MetricsRow(job_id=run, step=1, figures=figures | {"loss": 0.5}))
+    assert shown(sweep, kind="sweep", status="waiting") == (sweep, "")
+    assert shown(run, parent_id=sweep, phase="training", **at(1)) == (run, "1/6, loss 0.5000")
+    assert shown(run, **at(0)) == (run, "0/6")
+    assert shown(run, status="waiting") == (sweep, "")
+    assert shown(evaluation, parent_id=run, phase="judging", **at(2)) == (evaluation, "2/6")
+    assert f"list --parent {sweep}" in service.command("metrics", sweep).stderr
+    client.cancel(sweep)
 
 
 @embedded

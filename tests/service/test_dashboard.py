@@ -255,6 +255,14 @@ def test_each_reviewer_gets_an_order_and_sides_of_their_own(service, evaluation)
     assert f"{before.ties + 2} ties".encode() in run.stdout
 
 
+def test_identical_answers_tie_whichever_is_picked(service, evaluation):
+    client, same = service.client, evaluation.spec["evaluation"]["baseline"]["answers"]
+    job = client.wait(client.submit(evaluation.spec | {"answers": same}).id)
+    for item, choice in enumerate(("left", "right", "tie")):
+        client.vote(job.id, item, choice)
+    assert (client.review(job.id).ties, client.review(job.id).win_rate.rate) == (3, 0.5)
+
+
 def test_ten_thousand_jobs_and_a_hundred_thousand_steps_are_shown_a_part_at_a_time(visit, service, spec_for):
     team = service.team("large")
     job = team.wait(team.submit(spec_for(service, max_steps=2) | {"dataset": team.upload(EXAMPLE_DATA).id}).id)
