@@ -24,6 +24,7 @@ from tests.support.browser import sign_in, start_chromium
 from tests.support.deployments import API_KEY, Deployment, production_settings
 from tests.support.judge_server import JUDGE_KEY, judge_server
 from tests.support.receiver import receiver
+from tests.support.servers import wait_for
 from tests.support.tiny import make_model
 from tests.support.tours.calls import tour_client, tour_other_routes
 from tests.support.tours.commands import tour_commands
@@ -126,16 +127,19 @@ def time_commands(project: Project) -> Timings:
     service.kill(service.worker)
     if service.embedded:
         yield "d2po serve", seconds(service.start_worker)
-        return
-    known = {worker.id for worker in service.client.workers()}
-    service.spawn("worker")
-    yield (
-        "d2po worker",
-        seconds(lambda: servers.wait_for(lambda: {w.id for w in service.client.workers()} - known, "it")),
-    )
-    service.kill(service.api)
-    service.start_api()
-    yield "d2po api", seconds(service.wait_until_ready)
+    else:
+        known = {worker.id for worker in service.client.workers()}
+        service.spawn("worker")
+        yield (
+            "d2po worker",
+            seconds(lambda: wait_for(lambda: {each.id for each in service.client.workers()} - known, "it")),
+        )
+        service.kill(service.api)
+        service.start_api()
+        yield "d2po api", seconds(service.wait_until_ready)
+    wait_for(lambda: len(list(service.client.workers())) == 1, "the killed worker's lease to end")
+    first = seconds(lambda: service.command("preview", project.spec_file).check_returncode())
+    yield "d2po preview {spec_file}, a worker's first", first
 
 
 def time_pages(project: Project) -> Timings:

@@ -9,7 +9,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, aliased
 
 from d2po_core.models.names import ADAPTER_CONFIG
-from d2po_store.database import insert_into, storable_name
+from d2po_store.database import insert_into
 from d2po_store.tables import JobRow, MentionRow
 
 _ID = re.compile(r"\b((?:job|ds|ans)_[0-9a-f]+)(@[0-9]+)?")
@@ -21,14 +21,18 @@ def ids_in(value: Any) -> set[str]:
 
 
 def jobs_naming(name: str) -> Select[Any]:
-    """The ids of those whose spec holds it."""
+    """The ids of those whose spec holds this id, or this setting of its model or dataset."""
     return select(aliased(MentionRow).job_id).filter_by(name=name, is_base=False)
 
 
+def as_setting(field: str, value: str) -> str:
+    """A longer value than any filter takes is cut, to fit an index."""
+    return f"{field}={value[:256]}"
+
+
 def note_spec(session: Session, job: JobRow) -> None:
-    """With its model, wherever that lies, for finding jobs by."""
-    model = {storable_name(job.spec["model"])} if job.spec.get("model") else set()
-    _note(session, job, ids_in(job.spec | {"labels": None}) | model, is_base=False)
+    settings = {as_setting(field, job.spec[field]) for field in ("model", "dataset") if job.spec.get(field)}
+    _note(session, job, ids_in(job.spec | {"labels": None}) | settings, is_base=False)
 
 
 def note_base(session: Session, job: JobRow) -> None:

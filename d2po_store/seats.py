@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Select, delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from d2po_core.specs import Resources
@@ -152,12 +152,13 @@ class Seats:
     @staticmethod
     def _queued(session: Session) -> Sequence[JobRow]:
         """The first few of each sort of request, so that no number of jobs that cannot start hides one that can."""
-        order = (JobRow.priority.desc(), JobRow.turn, JobRow.id)
-        sort = (JobRow.project, JobRow.queue, JobRow.resources)
-        place_in_line = func.row_number().over(partition_by=sort, order_by=order)
-        line = select(JobRow.id, place_in_line.label("place")).where(JobRow.status == Status.QUEUED).subquery()
-        heads = select(JobRow).join(line, line.c.id == JobRow.id).where(line.c.place <= _QUEUE_HORIZON)
-        return session.scalars(heads.order_by(*order)).all()
+        queued = select(JobRow).filter_by(status=Status.QUEUED)
+        sorts = session.execute(
+            queued.with_only_columns(JobRow.queue, JobRow.project, JobRow.resources).distinct()
+        ).all()
+        heads = queued.order_by(JobRow.priority.desc(), JobRow.turn, JobRow.id).limit(_QUEUE_HORIZON)
+        jobs = [job for sort in sorts for job in session.scalars(heads.filter_by(**sort._asdict()))]
+        return sorted(jobs, key=lambda job: (-job.priority, job.turn, job.id))
 
     @staticmethod
     def _unstarted(session: Session, worker_id: str) -> Sequence[SeatRow]:

@@ -112,7 +112,6 @@ class KeyRow(Owned, Table):
 class JobRow(Owned, Table):
     __tablename__ = "jobs"
     __table_args__ = (
-        Index(None, "status", "queue", "turn"),
         Index(None, "kind", "status"),
         Index(None, "parent_id", "project", "id"),
         Index(None, "project", "id"),
@@ -177,6 +176,10 @@ class JobRow(Owned, Table):
         results = (self.result or {}).get("evaluations", [self.result or {}])
         gates = [result["gate"]["passed"] for result in results if result.get("gate")]
         return all(gates) if gates and self.status == Status.SUCCEEDED else None
+
+
+_SORT_OF_REQUEST = (JobRow.status, JobRow.queue, JobRow.project, JobRow.resources)
+Index("ix_jobs_in_line", *_SORT_OF_REQUEST, JobRow.priority.desc(), JobRow.turn, JobRow.id)
 
 
 class LabelRow(Table):

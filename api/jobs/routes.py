@@ -19,7 +19,7 @@ from d2po_core.specs.base import Identifier, ShortText
 from d2po_core.specs.kinds import JOB_KINDS, Pipeline
 from d2po_store import controls, deletion
 from d2po_store.idempotency import Retry
-from d2po_store.mentions import jobs_naming
+from d2po_store.mentions import as_setting, jobs_naming
 from d2po_store.notices import describe_job
 from d2po_store.store import Store
 from d2po_store.tables import JobRow, LabelRow, first_id_at
@@ -78,7 +78,7 @@ def list_jobs(
         query = query.where(JobRow.id.in_(labelled))
     for field, wanted in (("model", model), ("dataset", dataset)):
         if wanted:
-            query = query.where(JobRow.id.in_(jobs_naming(wanted)), JobRow.spec[field].as_string() == wanted)
+            query = query.where(JobRow.id.in_(jobs_naming(as_setting(field, wanted))))
     if created_after:
         after = _clamped(created_after)
         query = query.where(

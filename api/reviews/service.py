@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from statistics import fmean
 from typing import Self
 
@@ -100,13 +101,10 @@ class BlindReview:
         decided = {item: outcome for item, own in outcomes.items() if (outcome := _as_outcome(fmean(own))) != 0.5}
         if not decided:
             raise ConflictError("No prompt has votes that favour one answer yet.")
-        with tempfile.TemporaryFile() as pairs:
-            for item, outcome in sorted(decided.items()):
-                row = self._row(item)
-                sides = [[said("assistant", text)] for text in _in_order(row, model_first=bool(outcome))]
-                pairs.write(
-                    json.dumps({"prompt": row.prompt, "chosen": sides[0], "rejected": sides[1]}).encode() + b"\n"
-                )
+        with tempfile.TemporaryDirectory() as folder, Path(folder, "pairs").open("w+b") as pairs:
+            verdicts = self.store.objects.download(self.job.artifacts["verdicts"], Path(folder, "verdicts"))
+            with verdicts.open("rb") as lines:
+                pairs.writelines(_as_pair(line, decided[item]) for item, line in enumerate(lines) if item in decided)
             return add_upload(self.store, f"Votes on {self.job.id}", pairs, Reading(), idempotency_key)
 
     @property
@@ -139,6 +137,12 @@ def _line_starts(objects: Objects, key: str) -> list[int]:
         starts += [offset + match.end() for match in re.finditer(b"\n", chunk)]
         offset += len(chunk)
     return starts
+
+
+def _as_pair(line: bytes, outcome: float) -> bytes:
+    row = JudgedAnswer.model_validate_json(line)
+    chosen, rejected = ([said("assistant", text)] for text in _in_order(row, model_first=bool(outcome)))
+    return json.dumps({"prompt": row.prompt, "chosen": chosen, "rejected": rejected}).encode() + b"\n"
 
 
 def _in_order(row: JudgedAnswer, *, model_first: bool) -> list[str]:

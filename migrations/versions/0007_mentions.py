@@ -1,4 +1,4 @@
-"""Indexes of what each job names, and of uploads by their checksum."""
+"""Indexes of what each job names, of uploads by their checksum, and of the queue in its order."""
 
 import json
 import re
@@ -32,10 +32,15 @@ def upgrade() -> None:
         last = jobs[-1].id
     op.create_index("ix_mentions_job_id", "mentions", ["job_id"])
     op.create_index("ix_datasets_sha256", "datasets", ["sha256"])
+    op.drop_index("ix_jobs_status_queue_turn", "jobs")
+    op.create_index(
+        "ix_jobs_in_line", "jobs", ["status", "queue", "project", "resources", sa.desc("priority"), "turn", "id"]
+    )
 
 
 def _mentions_of(job: Any) -> Iterator[dict[str, Any]]:
-    named = _ids_in(job.spec | {"labels": None}) | ({job.spec["model"][:255]} if job.spec.get("model") else set())
+    settings = {f"{field}={job.spec[field][:256]}" for field in ("model", "dataset") if job.spec.get(field)}
+    named = _ids_in(job.spec | {"labels": None}) | settings
     is_adapter = "adapter_config.json" in job.artifacts.get("model", {}).get("files", {})
     bases = _ids_in((job.result or {}).get("base_model")) if is_adapter else set()
     for is_base, names in ((False, named), (True, bases)):

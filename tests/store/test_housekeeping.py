@@ -100,10 +100,11 @@ def test_what_jobs_named_before_the_index_existed_stays_protected(store):
             return set(session.execute(select(MentionRow.__table__)))
 
     indexed = mentions()
-    assert {(f"{base}@1", True, adapter), (f"{base}@2", False, user), (f"job:{base}@2", False, user)} <= indexed
+    assert {(f"{base}@1", True, adapter), (f"{base}@2", False, user), (f"model=job:{base}@2", False, user)} <= indexed
     with store.write() as session:
-        for statement in ("DROP TABLE mentions", "DROP INDEX ix_datasets_sha256"):
-            session.execute(text(statement))
+        for added in ("TABLE mentions", "INDEX ix_datasets_sha256", "INDEX ix_jobs_in_line"):
+            session.execute(text(f"DROP {added}"))
+        session.execute(text("CREATE INDEX ix_jobs_status_queue_turn ON jobs (status, queue, turn)"))
         session.execute(text("UPDATE alembic_version SET version_num = '0006'"))
     schema.migrate(store.settings.database_url.get_secret_value(), "0007")
     assert mentions() == indexed
