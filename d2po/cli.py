@@ -24,7 +24,7 @@ def main() -> None:
     # `python -m` and PYTHONPATH=. add the current directory, whose own `api` or `workers` would shadow ours.
     if Path.cwd() != Path(__file__).resolve().parents[1]:
         sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd()]
-    gc.set_threshold(50_000)  # at the default of 700, a fifth of a short command is spent on collecting nothing
+    gc.set_threshold(50_000)  # imports and long lists make many objects and little garbage
     try:
         app(prog_name="d2po")
     except CommandError as error:

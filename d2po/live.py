@@ -66,15 +66,9 @@ def active_part(client: Client, job: Job) -> Job:
     """While a job waits for its children or for theirs, that is the progress to show."""
     if job.status != Status.WAITING:
         return job
+    parents = {job.id, *(child.id for child in client.jobs(parent=job.id, status=Status.WAITING))}
     running = chain(*(client.jobs(status=Status.RUNNING, kind=kind, nested=True) for kind in (None, Kind.PREPARE)))
-    for part in running:
-        if part.parent_id == job.id or (job.kind == Kind.SWEEP and _grandparent(client, part) == job.id):
-            return part
-    return job
-
-
-def _grandparent(client: Client, job: Job) -> str | None:
-    return job.parent_id and client.job(job.parent_id).parent_id
+    return next((part for part in running if part.parent_id in parents), job)
 
 
 def describe_progress(client: Client, job: Job) -> str:

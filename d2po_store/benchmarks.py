@@ -9,9 +9,10 @@ from d2po_core.scoring.assets import Asset
 from d2po_core.scoring.files import read_answers
 from d2po_store import projects
 from d2po_store.database import project_of, storable, storable_name
+from d2po_store.ids import new_id
 from d2po_store.layout import answers_key
 from d2po_store.store import Store
-from d2po_store.tables import AnswerSetRow, new_id
+from d2po_store.tables import AnswerSetRow
 from d2po_store.trash import registering
 
 

@@ -11,9 +11,10 @@ from d2po_core.specs import DatasetSource, Reading
 from d2po_store import ledger, projects
 from d2po_store.database import get_row, storable_name
 from d2po_store.idempotency import Retry
+from d2po_store.ids import new_id
 from d2po_store.layout import upload_key
 from d2po_store.store import Store
-from d2po_store.tables import DatasetRow, JobRow, new_id
+from d2po_store.tables import DatasetRow, JobRow
 from d2po_store.trash import registering
 from d2po_store.views.datasets import Dataset
 from d2po_store.views.jobs import Kind, Status

@@ -5,8 +5,9 @@ import secrets
 
 from sqlalchemy.orm import Session
 
+from d2po_store.ids import new_id
 from d2po_store.projects import get_project
-from d2po_store.tables import KeyRow, new_id
+from d2po_store.tables import KeyRow
 from d2po_store.views.access import ApiKey, NewKey, Role
 
 

@@ -8,9 +8,10 @@ from sqlalchemy.orm import Session
 
 from d2po_core.specs import Resources
 from d2po_store.database import get_row, project_of, settings_of, storable
+from d2po_store.ids import new_id
 from d2po_store.mentions import note_spec
 from d2po_store.notices import announce
-from d2po_store.tables import DependencyRow, EventRow, JobRow, LabelRow, new_id, utc_now
+from d2po_store.tables import DependencyRow, EventRow, JobRow, LabelRow, utc_now
 from d2po_store.views.jobs import Kind, Queue, Status
 
 _NEXT = {

@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from d2po_core.specs.kinds import JOB_KINDS
 from d2po_store.database import database_time, insert_into, settings_of
+from d2po_store.ids import new_id
 from d2po_store.settings import Settings
-from d2po_store.tables import DeliveryRow, JobRow, TrackedRunRow, WebhookRow, new_id
+from d2po_store.tables import DeliveryRow, JobRow, TrackedRunRow, WebhookRow
 from d2po_store.views.jobs import Job, Kind, Status
 
 _ENDINGS = {

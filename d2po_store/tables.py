@@ -1,7 +1,6 @@
 """The schema. `migrations/` builds it."""
 
 import secrets
-import time
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -28,15 +27,6 @@ from d2po_store.views.access import Role
 from d2po_store.views.jobs import Kind, Queue, Status
 
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only INTEGER keys
-
-
-def new_id(prefix: str) -> str:
-    """Sorts by time of creation."""
-    return first_id_at(prefix, time.time()) + secrets.token_hex(4)
-
-
-def first_id_at(prefix: str, seconds: float) -> str:
-    return f"{prefix}_{int(seconds * 10**6):014x}"
 
 
 def utc_now() -> datetime:

@@ -19,10 +19,11 @@ from d2po_core.specs.base import Identifier, ShortText
 from d2po_core.specs.kinds import JOB_KINDS, Pipeline
 from d2po_store import controls, deletion
 from d2po_store.idempotency import Retry
+from d2po_store.ids import first_id_at
 from d2po_store.mentions import as_setting, jobs_naming
 from d2po_store.notices import describe_job
 from d2po_store.store import Store
-from d2po_store.tables import JobRow, LabelRow, first_id_at
+from d2po_store.tables import JobRow, LabelRow
 from d2po_store.views.base import Page
 from d2po_store.views.jobs import Job, JobChange, Kind, PipelineJobs, Status
 

@@ -12,7 +12,8 @@ from api.parameters import Admin, StoreParameter
 from d2po_core.errors import InvalidSpecError, NotFoundError, QuotaExceededError
 from d2po_store.chores.webhooks import address_of
 from d2po_store.database import database_time, get_row
-from d2po_store.tables import DeliveryRow, WebhookRow, new_id
+from d2po_store.ids import new_id
+from d2po_store.tables import DeliveryRow, WebhookRow
 from d2po_store.views.base import Page
 from d2po_store.views.webhooks import Delivery, NewWebhook, Webhook, WebhookRequest
 

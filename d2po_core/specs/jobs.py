@@ -15,9 +15,9 @@ from d2po_core.specs.base import (
 )
 from d2po_core.specs.datasets import Key
 from d2po_core.specs.evaluation import Capabilities, Custom, Evaluation, check_one_of
-from d2po_core.specs.model_job import MODEL_NAMES, AnsweringPrecision, ModelJob, OneDeviceJob, Precision
+from d2po_core.specs.model_job import MODEL_NAMES, AnsweringPrecision, ModelJob, OneDeviceJob
 from d2po_core.specs.objectives import D2PO, OBJECTIVE_NAMES, Objective, uses_reference
-from d2po_core.specs.training import Training
+from d2po_core.specs.training import Precision, Training
 
 
 class Export(Spec):

@@ -14,9 +14,8 @@ from d2po_core.specs.base import (
     conflict,
 )
 from d2po_core.specs.evaluation import Evaluation
-from d2po_core.specs.training import Resources
+from d2po_core.specs.training import Precision, Resources
 
-Precision = Literal["auto", "bf16", "fp32"]
 AnsweringPrecision = Annotated[Precision, Field(description="For `job:ID`, `auto` is that of training.")]
 TextFormat = Literal["auto", "chat", "raw"]
 MODEL_NAMES = "A hub name, `name@revision`, `job:ID`, `job:ID@STEP`, `alias:NAME`, or a folder under an allowed root."

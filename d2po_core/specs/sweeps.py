@@ -55,6 +55,7 @@ class SweepSpec(TrainSpec):
 
     @cached_property
     def _runs(self) -> list[Run]:
+        """Private, or Pydantic would iterate over it as over a field."""
         base = self.model_dump(mode="json", exclude=set(_OF_THE_SWEEP))
         points = [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
         drafts = [_at(base, point) for point in points]

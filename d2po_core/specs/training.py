@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from d2po_core.specs.base import MAX_COUNT, Identifier, Seed, Spec
 
+Precision = Literal["auto", "bf16", "fp32"]
+
 
 class Lora(Spec):
     """Train low-rank adapters in place of the model's weights."""
@@ -43,7 +45,7 @@ class Training(Spec):
     max_response_length: int | None = Field(
         None, ge=1, le=2**20, description="Tokens of a response. Longer ones lose their end."
     )
-    precision: Literal["auto", "bf16", "fp32"] = Field(
+    precision: Precision = Field(
         "auto", description="Of the forward pass. `auto` is bf16 where the hardware has it. Master weights are fp32."
     )
     export_precision: Literal["bf16", "fp32"] | None = Field(
