@@ -32,6 +32,8 @@ def run(host: JobHost) -> Outcome | None:
 
 def _load(name: str) -> ModuleType:
     """Only the runner that is needed is imported: most of them take seconds to load torch."""
+    # Some libraries use this package to download and run code, as early as on import. They all do without it.
+    sys.modules["kernels"] = None  # type: ignore[assignment]
     gc.disable()  # imports make many objects and no garbage
     runner = import_module(f"workers.runners.{name}")
     gc.freeze()

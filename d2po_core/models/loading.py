@@ -104,6 +104,15 @@ def load_model(
     return _load(AutoModelForCausalLM, source, config=config, dtype=dtype or "auto", **options)
 
 
+def keep_differentiable(quantized: Model) -> None:
+    """On a CPU with bf16 instructions, bitsandbytes gives 4-bit layers in eval mode a kernel that passes no gradient."""
+    from bitsandbytes.nn import Linear4bit
+
+    for layer in quantized.modules():
+        if isinstance(layer, Linear4bit):
+            layer.train()
+
+
 def load_reward_model(source: ModelSource, dtype: torch.dtype) -> tuple[Model, Any]:
     """A sequence classifier with one output, and its tokenizer."""
     model = _load(AutoModelForSequenceClassification, source, dtype=dtype)
@@ -116,9 +125,10 @@ def load_reward_model(source: ModelSource, dtype: torch.dtype) -> tuple[Model, A
 
 
 def _load(kind: Any, source: ModelSource, **options: Any) -> Model:
+    """Unless told not to use kernels, transformers replaces layers with code that it downloads."""
     with _blaming(source):
         loaded = kind.from_pretrained(
-            source.folder, use_safetensors=True, output_loading_info=True, **options, **_LOCAL
+            source.folder, use_safetensors=True, use_kernels=False, output_loading_info=True, **options, **_LOCAL
         )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):

@@ -16,7 +16,7 @@ from d2po_core.engine.verify import Verdict, choose_path
 from d2po_core.errors import OutOfMemoryError
 from d2po_core.host import Host
 from d2po_core.models import adapters
-from d2po_core.models.loading import DTYPES, Model, load_model, load_skeleton
+from d2po_core.models.loading import DTYPES, Model, keep_differentiable, load_model, load_skeleton
 from d2po_core.models.sources import ModelSource
 from d2po_core.specs import Training
 from d2po_core.training.data import PreparedData
@@ -63,7 +63,9 @@ class Assembler:
         if path != "plain" and type(model.get_output_embeddings()) is not torch.nn.Linear:
             # The fused head reads the weight directly, and would bypass the adapter.
             path = self._report(source, Verdict("plain", ["the adapter covers the output head"]))
-        if lora and not quantized:
+        if quantized:
+            keep_differentiable(model)
+        elif lora:
             fuse_adapters(model)
         return Policy(self._engine(self._placed(model, path, sharded, offload), plan), adapter, named_base)
 

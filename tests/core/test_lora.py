@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from d2po_core.engine.lora import fuse_adapters
@@ -90,6 +91,22 @@ def test_qlora_trains_against_its_own_quantised_reference(lab, tmp_path):
     assert trained.result["held_out"]["before"]["logp_chosen"] != pytest.approx(whole["logp_chosen"], abs=1e-3)
     assert lab.losses[0] == pytest.approx(LN2, abs=1e-4)
     assert lab.losses[-1] < 0.5
+
+
+def test_qlora_learns_what_lora_learns_on_the_rounded_weights(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)  # where it has a kernel for inference
+    source = make_model(tmp_path / "model", hidden_size=64, intermediate_size=128, head_dim=16)
+    model = load_plain(source.folder, torch.float32)
+    for weight in model.model.layers.parameters():
+        if weight.ndim > 1:
+            weight.data = dequantize_4bit(*quantize_4bit(weight.data, quant_type="nf4"))
+    model.save_pretrained(source.folder)
+
+    def figures(**lora):
+        lab.train(model=source, lora=lora, max_steps=3)
+        return [step[name] for step in lab.host.steps.values() for name in ("loss", "grad_norm")]
+
+    assert figures(quantize="nf4") == pytest.approx(figures(), rel=1e-3)
 
 
 @pytest.mark.parametrize("variant", [{}, {"use_rslora": True}, {"use_dora": True}])

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -53,6 +55,20 @@ def test_remote_code_never_runs(root):
     with pytest.raises(UnsupportedModelError, match="without remote code"):
         load_model(finder_for(root).find(str(root / "model")), None)
     assert not (root / "ran").exists()
+
+
+def test_a_jobs_process_cannot_load_kernels_from_the_hub_and_needs_none(tiny):
+    script = f"""
+from pathlib import Path
+from workers.runner import _load
+_load("train")
+from d2po_core.models.loading import ModelSource, load_model
+print(load_model(ModelSource("tiny", Path({tiny.name!r}), "1"), None).use_kernels)
+import kernels
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.stdout == "False\n"
+    assert "import of kernels halted" in finished.stderr
 
 
 def test_a_jobs_id_names_its_model_with_or_without_the_prefix():
