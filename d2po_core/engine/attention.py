@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from d2po_core.engine.head import widened
 from d2po_core.engine.packing import PackedRow
+from d2po_core.engine.products import ProductAttention
 
 Kernel = Literal["varlen", "blocks"]
 IMPLEMENTATION = "d2po_packed"
@@ -46,6 +46,11 @@ class _BlockViews(torch.autograd.Function):
         return total, None
 
 
+def _takes_products(query: Tensor, softcap: float | None) -> bool:
+    """On the CPU, the fused kernel is no faster in bf16 than in fp32, and products are."""
+    return bool(softcap) or (query.is_cpu and query.dtype == torch.bfloat16)
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
     """The heads that share a key become rows of one product, which suits every kernel and copies no keys.
 
@@ -54,9 +59,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float
     parts, key_heads, _, size = key.shape
     group = query.shape[1] // key_heads
     query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
-    if softcap:
-        scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
-        output = widened(scores).softmax(-1).to(value.dtype) @ value
+    if _takes_products(query, softcap):
+        output = ProductAttention.apply(query, key, value, mask, scale, softcap)
     else:
         output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
     return torch.unflatten(output, 2, (-1, group)).transpose(1, 2).flatten(0, 1)
@@ -85,8 +89,9 @@ class PackedAttention:
         key, value = key.index_select(0, self.row.key_index), value.index_select(0, self.row.key_index)
         if self.kernel == "varlen":
             return self._varlen(query, key, value, scale, window)
-        # The CPU's backward pass runs one task a batch entry and key head; an even count keeps all cores busy.
-        blocks = list(self._blocks(window, halve=query.is_cpu and key.shape[1] % 2 == 1))
+        # The fused backward pass on a CPU runs one task a batch entry and key head; an even count keeps all cores busy.
+        halve = query.is_cpu and key.shape[1] % 2 == 1 and not _takes_products(query, softcap)
+        blocks = list(self._blocks(window, halve=halve))
         queries = query.split([block.queries for block in blocks])
         pieces = zip(queries, _BlockViews.apply(key, blocks), _BlockViews.apply(value, blocks), strict=True)
         return torch.cat([self._attend(*piece, scale, window, softcap) for piece in pieces]).flatten(1, 2)

@@ -15,6 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from d2po_core.data.example import Example
 from d2po_core.engine.attention import IMPLEMENTATION, Kernel, PackedAttention
 from d2po_core.engine.head import LogitShaping, score_targets, widened
+from d2po_core.engine.masters import round_on_use
 from d2po_core.engine.norms import set_fast_norms
 from d2po_core.engine.packing import pack
 from d2po_core.models.loading import Model
@@ -39,16 +40,22 @@ class Scorer(nn.Module):
     The head is part of this module's forward pass, so that sharding this module covers it.
     """
 
-    def __init__(self, model: Model, path: AttentionPath, device: torch.device) -> None:
+    def __init__(
+        self, model: Model, path: AttentionPath, device: torch.device, rounding: torch.dtype | None = None
+    ) -> None:
+        """With `rounding`, the forward pass takes the trained weights in that precision."""
         super().__init__()
         self.model = model
         self.device = device
+        self.rounding = rounding
         self.recompute = False
         self._plain_implementation = model.config._attn_implementation
         self._shaping = LogitShaping.of(model.config.get_text_config())
         self.use(path)
-        # transformers' own checkpointing works only in training mode, which would turn dropout on.
         layers = decoder_layers(model)
+        if rounding:
+            round_on_use([*layers, self], rounding)
+        # transformers' own checkpointing works only in training mode, which would turn dropout on.
         for layer in layers:
             layer.forward = partial(self._recomputable, layer.forward)
         last: Any = getattr(layers[-1], "mlp", None) if layers else None

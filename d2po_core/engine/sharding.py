@@ -1,4 +1,4 @@
-"""Puts a scorer on its devices. FSDP2's fp32 shards are the master weights, on one device as on many."""
+"""Spreads a scorer over its devices, or between one and the host. FSDP2's fp32 shards are the master weights."""
 
 import torch
 from torch import nn
@@ -6,6 +6,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
+from d2po_core.engine.masters import as_master
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import Scorer, decoder_layers
 
@@ -20,5 +21,5 @@ def shard(scorer: Scorer, ranks: Ranks, dtype: torch.dtype, *, offload: bool) ->
     for module in (*decoder_layers(scorer.model), scorer):
         for parameter in module.parameters():
             if not isinstance(parameter, DTensor):
-                parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else dtype)
+                as_master(parameter, dtype)
         fully_shard(module, mesh=mesh, mp_policy=precision, offload_policy=placement)

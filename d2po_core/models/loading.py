@@ -101,11 +101,15 @@ def load_model(
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-    return _load(AutoModelForCausalLM, source, config=config, dtype=dtype or "auto", **options)
+    model = _load(AutoModelForCausalLM, source, config=config, dtype=dtype or "auto", **options)
+    for module in model.modules():
+        if scale := getattr(module, "scalar_embed_scale", None):  # Gemma makes this buffer in the weights' precision
+            module.embed_scale = torch.tensor(scale, device=module.weight.device)
+    return model
 
 
 def keep_differentiable(quantized: Model) -> None:
-    """On a CPU with bf16 instructions, bitsandbytes gives 4-bit layers in eval mode a kernel that passes no gradient."""
+    """On a CPU with bf16, bitsandbytes gives 4-bit layers in eval mode a kernel that passes no gradient."""
     from bitsandbytes.nn import Linear4bit
 
     for layer in quantized.modules():

@@ -8,6 +8,7 @@ from torch.distributed.tensor import DTensor
 
 from d2po_core.engine.engine import Engine
 from d2po_core.engine.lora import fuse_adapters
+from d2po_core.engine.masters import as_master
 from d2po_core.engine.memory import STATE_BYTES, Plan, free_bytes, plan_memory
 from d2po_core.engine.ranks import Ranks
 from d2po_core.engine.scorer import AttentionPath, Scorer
@@ -53,12 +54,10 @@ class Assembler:
         quantized = bool(lora and lora.quantize)
         dtype = DTYPES[self.training.precision]
         offload = self.training.offload_optimizer
-        # peft keeps adapters in fp32 by itself, which is all that a quantised model needs.
-        sharded = not quantized and (self.ranks.count > 1 or offload or dtype != torch.float32)
         self._check_room(base, bytes_a_weight(self.training), offload)
         path = plan.path if plan else self._checked_path(base)
 
-        model = load_model(base, None if sharded else dtype, quantize_on=self.ranks.device if quantized else None)
+        model = load_model(base, dtype, quantize_on=self.ranks.device) if quantized else self._loaded(base, offload)
         adapter = lora and adapters.attach(model, source, lora, self.training.seed)
         if path != "plain" and type(model.get_output_embeddings()) is not torch.nn.Linear:
             # The fused head reads the weight directly, and would bypass the adapter.
@@ -67,23 +66,34 @@ class Assembler:
             keep_differentiable(model)
         elif lora:
             fuse_adapters(model)
-        return Policy(self._engine(self._placed(model, path, sharded, offload), plan), adapter, named_base)
+        # peft keeps adapters in fp32 by itself, which is all that a quantised model needs.
+        scorer = Scorer(model, path, self.ranks.device) if quantized else self._placed(model, path, offload)
+        return Policy(self._engine(scorer, plan), adapter, named_base)
 
     def reference(self, source: ModelSource) -> Engine:
         whole = adapters.as_whole_model(source, self.host.scratch)
         dtype = DTYPES[self.training.precision]
         self._check_room(whole, dtype.itemsize, offload=False)
         path = self._checked_path(whole)
-        sharded = self.ranks.count > 1
-        model = load_model(whole, None if sharded else dtype).requires_grad_(False)
-        return self._engine(self._placed(model, path, sharded, offload=False), None)
+        model = self._loaded(whole, offload=False).requires_grad_(False)
+        return self._engine(self._placed(model, path, offload=False), None)
 
-    def _placed(self, model: Model, path: AttentionPath, sharded: bool, offload: bool) -> Scorer:
-        scorer = Scorer(model, path, self.ranks.device)
-        if not sharded:
-            return scorer.to(self.ranks.device)
-        shard(scorer, self.ranks, DTYPES[self.training.precision], offload=offload)
-        return scorer
+    def _is_sharded(self, offload: bool) -> bool:
+        return self.ranks.count > 1 or offload
+
+    def _loaded(self, source: ModelSource, offload: bool) -> Model:
+        """As stored, where the weights are then converted one by one."""
+        is_whole_in_fp32 = self.training.precision == "fp32" and not self._is_sharded(offload)
+        return load_model(source, torch.float32 if is_whole_in_fp32 else None)
+
+    def _placed(self, model: Model, path: AttentionPath, offload: bool) -> Scorer:
+        device, dtype = self.ranks.device, DTYPES[self.training.precision]
+        if self._is_sharded(offload):
+            shard(scorer := Scorer(model, path, device), self.ranks, dtype, offload=offload)
+            return scorer
+        for weight in model.parameters():
+            as_master(weight, dtype, device)
+        return Scorer(model, path, device, rounding=None if dtype == torch.float32 else dtype).to(device)
 
     def _checked_path(self, source: ModelSource) -> AttentionPath:
         verdict = self.ranks.from_first(
@@ -120,7 +130,8 @@ class Assembler:
         device, largest = self.ranks.device, self.data.largest_example
         if plan is None:
             shards = (p.to_local() if isinstance(p, DTensor) else p for p in scorer.parameters() if p.requires_grad)
-            to_come = sum(STATE_BYTES * shard.numel() for shard in shards if shard.device.type == device.type)
+            size = STATE_BYTES + (scorer.rounding.itemsize if scorer.rounding else 0)  # kept for the backward pass
+            to_come = sum(size * shard.numel() for shard in shards if shard.device.type == device.type)
             room = self._free_bytes(device) - max(self.ranks.gather(to_come))
             config = scorer.model.config.get_text_config()
             plan = plan_memory(config, self.training.precision, scorer.path, largest, room, device)

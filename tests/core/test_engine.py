@@ -10,6 +10,7 @@ from d2po_core.data.example import Example, as_tokens
 from d2po_core.engine import attention, scorer
 from d2po_core.engine.memory import activation_bytes, plan_memory
 from d2po_core.engine.packing import micro_batches, pack
+from d2po_core.engine.products import ProductAttention
 from d2po_core.engine.verify import choose_path
 from d2po_core.errors import OutOfMemoryError
 from d2po_core.models.loading import load_config, load_model
@@ -85,10 +86,27 @@ def test_a_model_with_convolutions_trains_on_the_plain_path_and_says_so(lab, tmp
     assert lab.losses[-1] < 0.6
 
 
-def test_buffers_stay_fp32_in_a_bf16_model(tiny):
-    model = load_model(tiny, torch.bfloat16)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_buffers_stay_fp32_in_a_bf16_model(tmp_path, family):
+    source = make_model(tmp_path, family)
+    model, exact = load_model(source, torch.bfloat16), load_model(source, torch.float32)
     assert {p.dtype for p in model.parameters()} == {torch.bfloat16}
-    assert {b.dtype for b in model.buffers()} == {torch.float32}
+    torch.testing.assert_close(dict(model.named_buffers()), dict(exact.named_buffers()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("cap", [None, 0.5])
+def test_attention_by_products_has_the_gradient_of_its_definition_and_keeps_no_scores(cap):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, 2, n, 4, dtype=torch.float64, requires_grad=True) for n in (5, 7, 7))
+    mask = torch.full((5, 7), -torch.inf, dtype=torch.float64).triu(3)
+    scores = query @ key.mT * 0.3
+    expected = ((torch.tanh(scores / cap) * cap if cap else scores) + mask).softmax(-1) @ value
+    actual = ProductAttention.apply(query, key, value, mask, 0.3, cap)
+    assert [kept.shape for kept in actual.grad_fn.saved_tensors] == [each.shape for each in (query, key, value, mask)]
+    weights = torch.randn_like(expected)
+    torch.testing.assert_close(
+        *((output, torch.autograd.grad(output, (query, key, value), weights)) for output in (actual, expected))
+    )
 
 
 def test_activations_are_recomputed_only_when_memory_needs_it(tiny):
@@ -112,15 +130,16 @@ def fail_allocations(monkeypatch, unless):
     monkeypatch.setattr(scorer.Scorer, "forward", hungry)
 
 
+@pytest.mark.parametrize("offload", [False, True])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.02)])
-def test_out_of_memory_lowers_the_plan_and_gives_the_same_result(lab, monkeypatch, precision, tolerance):
+def test_out_of_memory_lowers_the_plan_and_gives_the_same_result(lab, monkeypatch, precision, tolerance, offload):
     lab.train(precision=precision)
     expected = [figure for step in lab.host.steps.values() for figure in (step["loss"], step["grad_norm"])]
     passes = iter(range(10**6))
     fail_allocations(
         monkeypatch, unless=lambda self, examples: self.recompute or (len(examples) < 4 and next(passes) % 2 == 0)
     )
-    plan = lab.train(precision=precision).result["plan"]
+    plan = lab.train(precision=precision, offload_optimizer=offload).result["plan"]
     assert plan["recompute"] and plan["token_budget"] < 1024
     assert len(lab.events("plan_reduced")) == plan["reductions"] > 1
     actual = [figure for step in lab.host.steps.values() for figure in (step["loss"], step["grad_norm"])]

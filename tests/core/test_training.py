@@ -257,6 +257,14 @@ def test_offloading_the_optimizer_changes_no_result(lab):
     assert lab.losses == pytest.approx(losses, abs=1e-6)
 
 
+@pytest.mark.parametrize("lora", [None, {}])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "qwen3_moe", "lfm2"])
+def test_bf16_on_one_device_is_what_fsdp_computes(lab, tmp_path, family, lora):
+    settings = {"model": make_model(tmp_path / "model", family), "precision": "bf16", "lora": lora, "max_steps": 3}
+    own, sharded = (lab.train(**settings, export_precision="fp32", offload_optimizer=each) for each in (False, True))
+    assert_same_weights(own.folder, sharded.folder)
+
+
 def test_an_infinite_gradient_fails_the_run_before_any_update(lab, monkeypatch):
     accumulate = Engine.accumulate
 
