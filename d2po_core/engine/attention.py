@@ -18,6 +18,7 @@ Kernel = Literal["varlen", "blocks"]
 IMPLEMENTATION = "d2po_packed"
 # Small blocks skip most of the masked half of the scores; a GPU needs large ones to stay busy.
 _BLOCK_QUERIES = {"cpu": 128, "cuda": 1024}
+_FEWEST_QUERIES = 32
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ class _BlockViews(torch.autograd.Function):
         return total, None
 
 
-def _takes_products(query: Tensor, softcap: float | None) -> bool:
-    """On the CPU, the fused kernel is no faster in bf16 than in fp32, and products are."""
-    return bool(softcap) or (query.is_cpu and query.dtype == torch.bfloat16)
+def _takes_products(query: Tensor, parts: int, softcap: float | None) -> bool:
+    """On the CPU, the fused kernel is no faster in bf16 than in fp32. Products are, given enough queries."""
+    return bool(softcap) or (query.is_cpu and query.dtype == torch.bfloat16 and len(query) >= _FEWEST_QUERIES * parts)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
@@ -58,11 +59,11 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float
     """
     parts, key_heads, _, size = key.shape
     group = query.shape[1] // key_heads
-    query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
-    if _takes_products(query, softcap):
-        output = ProductAttention.apply(query, key, value, mask, scale, softcap)
+    rows = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
+    if _takes_products(query, parts, softcap):
+        output = ProductAttention.apply(rows, key, value, mask, scale, softcap)
     else:
-        output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
+        output = scaled_dot_product_attention(rows, key, value, mask, scale=scale)
     return torch.unflatten(output, 2, (-1, group)).transpose(1, 2).flatten(0, 1)
 
 
@@ -90,7 +91,7 @@ class PackedAttention:
         if self.kernel == "varlen":
             return self._varlen(query, key, value, scale, window)
         # The fused backward pass on a CPU runs one task a batch entry and key head; an even count keeps all cores busy.
-        halve = query.is_cpu and key.shape[1] % 2 == 1 and not _takes_products(query, softcap)
+        halve = query.is_cpu and key.shape[1] % 2 == 1 and not _takes_products(query, 1, softcap)
         blocks = list(self._blocks(window, halve=halve))
         queries = query.split([block.queries for block in blocks])
         pieces = zip(queries, _BlockViews.apply(key, blocks), _BlockViews.apply(value, blocks), strict=True)

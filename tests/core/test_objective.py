@@ -104,6 +104,21 @@ def test_they_do_for_every_model_family(tmp_path, monkeypatch, family, recompute
     assert_matches_plain(make_model(tmp_path, family), None, D2PO(beta=0.02, tail_tolerance=0), recompute=recompute)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_in_bf16_the_gradient_is_as_close_as_the_models_own(tmp_path, family):
+    source, random = make_model(tmp_path, family), np.random.default_rng(0)
+    prompt, *responses = (as_tokens(random.integers(3, VOCABULARY, count)) for count in (150, 140, 60))
+
+    def gradient_on(path, dtype):
+        engine = engine_for(source, path=path, dtype=dtype)
+        engine.accumulate([Example(prompt, tuple(responses))], lambda _, scores: (torch.cat(scores).sum(), None))
+        return gradient(engine.scorer.model).double()
+
+    exact = gradient_on("plain", torch.float64)
+    own, fast = ((gradient_on(path, torch.bfloat16) - exact).norm() for path in ("plain", "blocks"))
+    assert fast < 1.5 * own < 0.3 * exact.norm()
+
+
 def test_gamma_of_one_gives_trls_loss(tiny, other, tmp_path):
     examples = make_examples()
     trainer = DPOTrainer(
