@@ -18,7 +18,6 @@ Kernel = Literal["varlen", "blocks"]
 IMPLEMENTATION = "d2po_packed"
 # Small blocks skip most of the masked half of the scores; a GPU needs large ones to stay busy.
 _BLOCK_QUERIES = {"cpu": 128, "cuda": 1024}
-_FEWEST_QUERIES = 32
 
 
 @dataclass(frozen=True)
@@ -47,24 +46,29 @@ class _BlockViews(torch.autograd.Function):
         return total, None
 
 
-def _takes_products(query: Tensor, parts: int, softcap: float | None) -> bool:
-    """On the CPU, the fused kernel is no faster in bf16 than in fp32. Products are, given enough queries."""
-    return bool(softcap) or (query.is_cpu and query.dtype == torch.bfloat16 and len(query) >= _FEWEST_QUERIES * parts)
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None, *, fused: bool = True
+) -> Tensor:
     """The heads that share a key become rows of one product, which suits every kernel and copies no keys.
 
     `query` is (tokens, heads, size), spread evenly over the parts of `key`, which is (parts, key heads, keys, size).
     """
     parts, key_heads, _, size = key.shape
     group = query.shape[1] // key_heads
-    rows = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
-    if _takes_products(query, parts, softcap):
-        output = ProductAttention.apply(rows, key, value, mask, scale, softcap)
+    query = query.reshape(parts, -1, key_heads, group, size).transpose(1, 2).flatten(2, 3)
+    if fused and not softcap:
+        output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
     else:
-        output = scaled_dot_product_attention(rows, key, value, mask, scale=scale)
+        output = ProductAttention.apply(query, key, value, mask, scale, softcap)
     return torch.unflatten(output, 2, (-1, group)).transpose(1, 2).flatten(0, 1)
+
+
+def _is_fused(query: Tensor) -> bool:
+    """On the CPU, the fused kernel is no faster in bf16 than in fp32, and products are.
+
+    Every block takes the same way. They round differently, and a token's score must not depend on its packing.
+    """
+    return not (query.is_cpu and query.dtype == torch.bfloat16)
 
 
 class PackedAttention:
@@ -91,7 +95,7 @@ class PackedAttention:
         if self.kernel == "varlen":
             return self._varlen(query, key, value, scale, window)
         # The fused backward pass on a CPU runs one task a batch entry and key head; an even count keeps all cores busy.
-        halve = query.is_cpu and key.shape[1] % 2 == 1 and not _takes_products(query, 1, softcap)
+        halve = query.is_cpu and key.shape[1] % 2 == 1 and _is_fused(query)
         blocks = list(self._blocks(window, halve=halve))
         queries = query.split([block.queries for block in blocks])
         pieces = zip(queries, _BlockViews.apply(key, blocks), _BlockViews.apply(value, blocks), strict=True)
@@ -124,7 +128,7 @@ class PackedAttention:
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, softcap: float | None
     ) -> Tensor:
         mask = self._mask(query, query.shape[1] // key.shape[1], key.shape[2], window)
-        return attend(query, key, value, mask.unflatten(0, (len(key), 1, -1)), scale, softcap)
+        return attend(query, key, value, mask.unflatten(0, (len(key), 1, -1)), scale, softcap, fused=_is_fused(query))
 
     def _mask(self, query: Tensor, group: int, keys: int, window: int | None) -> Tensor:
         """The mask of a whole block is the right-hand end of one made for the longest sequence."""

@@ -172,3 +172,15 @@ def test_the_variable_length_kernel_is_given_the_right_sequences_and_window(tmp_
 
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", stand_in)
     assert_matches_plain(make_model(tmp_path, "qwen3"), None, D2PO(beta=0.02, tail_tolerance=0), path="varlen")
+
+
+def test_in_bf16_they_move_far_less_than_rounding_moves_them(tiny):
+    """Or the reference, which is packed otherwise, would differ from the untrained policy."""
+    engine, examples = engine_for(tiny, dtype=torch.bfloat16), make_examples()
+
+    def flat(scores):
+        return torch.cat([response for example in scores for response in example])
+
+    together, alone = flat(engine.score(examples)), flat(engine.score([each])[0] for each in examples)
+    rounding = (together - flat(engine_for(tiny).score(examples))).abs().mean()
+    assert (together - alone).abs().mean() < 0.05 * rounding
