@@ -1,5 +1,6 @@
 """The D2PO paper's diagnostics (its figures 1, 3, 4 and 6), from a model and its reference on a sample of pairs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from torch import Tensor
 from d2po_core.data.example import Example, Tokens
 from d2po_core.data.records import count_records, read_records
 from d2po_core.data.tokenizing import Tokenizing, report_rows
+from d2po_core.engine.memory import free_bytes
 from d2po_core.engine.ranks import local_device
 from d2po_core.engine.scorer import last_logits
 from d2po_core.errors import Interrupted, NonFiniteError
 from d2po_core.host import Reporter
-from d2po_core.models.loading import Model, resolve_precision
+from d2po_core.models.loading import Model, load_skeleton, resolve_precision
 from d2po_core.models.local import LocalModel
+from d2po_core.models.sources import ModelSource
 from d2po_core.objectives.losses import Update, example_loss
 from d2po_core.specs import D2PO, DPO, AnalyzeSpec
 from d2po_core.training.inputs import Inputs
@@ -27,6 +30,7 @@ Values = NDArray[np.float64]
 _POSITIONS_AT_ONCE = 128
 _GAP_BINS = 10
 _MARGIN_BINS = 30
+_SHARE_FOR_WEIGHTS = 0.85
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,9 @@ class _Scored:
 def analyze(spec: AnalyzeSpec, inputs: Inputs, scratch: Path, reporter: Reporter) -> tuple[AnalyzeSpec, dict[str, Any]]:
     """The resolved spec and the data. Both models are in memory, since the KL needs their whole distributions."""
     assert inputs.reference is not None
-    device, objective = local_device(), spec.objective or D2PO()
+    device, objective, sources = local_device(), spec.objective or D2PO(), (inputs.model, inputs.reference)
     spec, encoder = resolve_encoder(spec, inputs, reporter)
-    precision, max_length = resolve_precision(spec.precision, device), within_context(inputs, spec.max_length)
+    precision, max_length = _precision(spec, sources, device, reporter), within_context(inputs, spec.max_length)
     spec = spec.model_copy(update={"objective": objective, "precision": precision, "max_length": max_length})
     rows = count_records(inputs.records)
     drawn = set(np.random.default_rng(spec.seed).choice(rows, min(rows, spec.max_pairs), replace=False).tolist())
@@ -54,7 +58,7 @@ def analyze(spec: AnalyzeSpec, inputs: Inputs, scratch: Path, reporter: Reporter
     report_rows(report, "dataset", reporter)
 
     reporter.progress("loading")
-    models = [LocalModel(each, precision, scratch).load_plain() for each in (inputs.model, inputs.reference)]
+    models = [LocalModel(each, precision, scratch).load_plain() for each in sources]
     pairs: list[list[_Scored]] = []
     for example in examples:
         reporter.progress("scoring", len(pairs), len(examples))
@@ -75,6 +79,21 @@ def analyze(spec: AnalyzeSpec, inputs: Inputs, scratch: Path, reporter: Reporter
         },
         "loss_by_length_gap": _loss_by_gap(objective, examples, pairs),
     }
+
+
+def _precision(spec: AnalyzeSpec, sources: Sequence[ModelSource], device: torch.device, reporter: Reporter) -> str:
+    """fp32 where it fits, since rounding can set two models further apart than training did."""
+    weights = sum(load_skeleton(source).num_parameters() for source in sources)
+    fits = weights * torch.float32.itemsize <= _SHARE_FOR_WEIGHTS * free_bytes(device)
+    precision = "fp32" if spec.precision == "auto" and fits else resolve_precision(spec.precision, device)
+    if precision == "bf16":
+        reporter.event(
+            "warning",
+            "The models run in bf16, whose rounding alone can add 0.001 nats a token or more to the KL, and blurs the "
+            "losses. To see smaller changes, analyse in fp32, on a device with room for both models.",
+            code="rounding_noise",
+        )
+    return precision
 
 
 @torch.no_grad()

@@ -72,7 +72,7 @@ class AnalyzeSpec(OneDeviceJob):
     max_pairs: int = Field(1000, ge=1, le=100_000, description="The size of the sample.")
     max_length: int = Field(2048, ge=8, le=2**20, description="Tokens of a prompt plus one response.")
     objective: D2PO | None = Field(None, description="The D2PO loss to set against DPO's, at the same `beta`.")
-    precision: Precision = Field("auto", description="Of both models' forward passes.")
+    precision: Precision = Field("auto", description="Of both models' forward passes. `auto` is fp32 if they fit.")
     seed: Seed = Field(0, description="Decides the sample.")
 
     def inherited_fields(self) -> list[str]:

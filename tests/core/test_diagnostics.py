@@ -90,6 +90,16 @@ def test_memory_counts_weights_and_their_optimiser_state(preview, tiny):
     assert full["weights_bytes"] < full["least_bytes"] < full["usual_bytes"]
 
 
+@pytest.mark.parametrize(("free", "precision", "codes"), [(2**40, "fp32", []), (2**10, "bf16", ["rounding_noise"])])
+def test_an_analysis_shuns_bf16_while_both_models_fit(lab, tiny, tmp_path, monkeypatch, free, precision, codes):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("d2po_core.diagnostics.analysis.free_bytes", lambda _: free)
+    spec = AnalyzeSpec(kind="analyze", model="m", reference_model="r", dataset="d")
+    inputs, reporter = Inputs(tiny, lab.records(example_rows(2)), reference=tiny), Recorder()
+    assert analyze(spec, inputs, tmp_path, reporter)[0].precision == precision
+    assert [event["code"] for event in reporter.events] == codes
+
+
 def test_an_analysis_equals_its_plain_statement(lab, tiny, tmp_path):
     rows = example_rows(12)
     trained = lab.train(rows, learning_rate=1e-2, validation_fraction=0)
