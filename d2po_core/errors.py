@@ -121,3 +121,7 @@ def named_by(field: str, advice: str = "") -> Iterator[None]:
         yield
     except NotFoundError as error:
         raise InvalidSpecError(f"{error} {advice}".rstrip(), field=field) from None
+
+
+def lacking_extra(name: str) -> str:
+    return f"This needs the `{name}` extra. The service's operator adds it with `pip install '.[{name}]'` in a clone."

@@ -3,6 +3,7 @@
 import errno
 import gc
 import json
+import logging
 import os
 import signal
 import sys
@@ -34,6 +35,7 @@ def _load(name: str) -> ModuleType:
     """Only the runner that is needed is imported: most of them take seconds to load torch."""
     # Some libraries use this package to download and run code, as early as on import. They all do without it.
     sys.modules["kernels"] = None  # type: ignore[assignment]
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # or it advises installing it
     gc.disable()  # imports make many objects and no garbage
     runner = import_module(f"workers.runners.{name}")
     gc.freeze()

@@ -10,6 +10,7 @@ import uvicorn
 from api.app import create_app
 from d2po.failures import CommandError
 from d2po.services.database import migrated_store
+from d2po_core.errors import lacking_extra
 from d2po_store.chores.keeper import keeping
 from d2po_store.logs import start_logging
 from d2po_store.store import Store
@@ -30,7 +31,7 @@ def run_api(host: str, port: int) -> None:
 
 def api_server(store: Store, api_key: str) -> uvicorn.Server:
     if store.settings.mlflow_url and not find_spec("mlflow"):
-        raise CommandError("D2PO_MLFLOW_URL needs the `mlflow` extra.")
+        raise CommandError(f"D2PO_MLFLOW_URL is set. {lacking_extra('mlflow')}")
     app = create_app(store, api_key)
     gc.freeze()  # or each full collection holds every request up while it walks what was imported
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_OPEN_STREAMS_SECONDS)

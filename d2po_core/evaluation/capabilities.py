@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from d2po_core.errors import InvalidSpecError
+from d2po_core.errors import InvalidSpecError, lacking_extra
 from d2po_core.generation.model_writer import ModelWriter
 from d2po_core.judging.replies import Replies, Reply
 from d2po_core.scoring.statistics import Z
@@ -29,7 +29,7 @@ class CapabilityChecks:
 
     def run(self, model: ModelWriter, base: ModelWriter | None) -> dict[str, Any]:
         if not find_spec("lm_eval"):
-            raise InvalidSpecError("The worker lacks the `capabilities` extra.", field="benchmark")
+            raise InvalidSpecError(lacking_extra("capabilities"), field="benchmark")
         from lm_eval.tasks import TaskManager
 
         folders = [str(folder) for folder in self.task_folders] or None

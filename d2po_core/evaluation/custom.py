@@ -72,7 +72,7 @@ def _test_judge(sitting: Sitting, protocol: Pairwise, scored: Rows, labelled: Ro
     ]
     if doubts:
         sitting.warnings.append(
-            f"On this evidence the judge is no better than chance: {', and '.join(doubts)}. "
+            f"The judge is not shown to be better than chance: {', and '.join(doubts)}. "
             "Do not rely on the win rate; use a stronger judge or more prompts."
         )
     return tests | {"judge_better_than_chance": not doubts if any(tests.values()) else None}

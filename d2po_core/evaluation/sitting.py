@@ -90,7 +90,7 @@ class Sitting:
             "verdicts": len(self.verdicts),
             "failed_verdicts": len(failures),
             "recalled": dict(self.replies.recalled),
-            "warnings": self.warnings + scores.get("warnings", []),
+            "warnings": self.warnings + self.replies.warnings() + scores.get("warnings", []),
         }
 
     def _failures(self) -> list[Verdict]:

@@ -98,4 +98,4 @@ class Sampling:
             f"{cut_off} of {self.counts['answers']} answers were cut off at max_new_tokens. "
             "They are scored, and would be trained on, as if they ended there.": cut_off,
         }
-        return [warning for warning, applies in warnings.items() if applies]
+        return [warning for warning, applies in warnings.items() if applies] + self.replies.warnings()

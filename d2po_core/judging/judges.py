@@ -72,9 +72,7 @@ class RewardJudge:
     def decide(self, asks: Sequence[Ask], replies: Replies, failure_share: float) -> list[Verdict]:
         conversations = [[*ask.conversation, said("assistant", answer)] for ask in asks for answer in ask.answers]
         scored = self.rewards.score(conversations, replies, failure_share)
-        if cut := sum(reply.value.get("truncated", False) for reply in scored):
-            message = f"{cut / len(scored):.0%} of the answers were cut to the reward model's context."
-            replies.reporter.event("warning", message, code="judge_context")
+        replies.cut_for_the_judge.update(reply.value.get("truncated", False) for reply in scored)
         rest = iter(scored)
         return [_from_rewards(ask, list(islice(rest, len(ask.answers)))) for ask in asks]
 

@@ -51,6 +51,12 @@ class Replies:
     """How many needed no call, by phase."""
     around: tuple[int, int] = (0, 0)
     """For the progress of work that is asked for in parts: the requests before this part, and those after."""
+    cut_for_the_judge: Counter[bool] = field(default_factory=Counter)
+    """A reward model's scores, by whether the answer was cut to its context. Each order of a pair counts."""
+
+    def warnings(self) -> list[str]:
+        percent = 100 * self.cut_for_the_judge[True] / (self.cut_for_the_judge.total() or 1)
+        return [f"{percent:.3g}% of the answers were cut to the reward model's context."] if percent else []
 
     def get(
         self, phase: str, who: Any, requests: Sequence[Any], produce: Produce, failure_share: float = 0

@@ -17,7 +17,7 @@ from transformers import (
 )
 
 from d2po_core.data.chat import TEMPLATE_ERRORS, ChatEncoder
-from d2po_core.errors import InvalidSpecError, NoChatTemplateError, UnsupportedModelError
+from d2po_core.errors import InvalidSpecError, NoChatTemplateError, UnsupportedModelError, lacking_extra
 from d2po_core.models.sources import ModelSource
 
 Model = Any
@@ -96,7 +96,7 @@ def load_model(
         options["attn_implementation"] = "eager"  # PyTorch's fused attention cannot cap
     if quantize_on:
         if not find_spec("bitsandbytes"):
-            raise InvalidSpecError("The worker lacks the `qlora` extra.", field="training.lora.quantize")
+            raise InvalidSpecError(lacking_extra("qlora"), field="training.lora.quantize")
         options["device_map"] = {"": quantize_on}
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype

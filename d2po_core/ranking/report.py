@@ -54,7 +54,7 @@ def run_tournament(arena: JudgedArena, names: Sequence[str]) -> Result:
         "failed_verdicts": len(arena.failures),
         "answers_written": {name: len(entrant.answers) for name, entrant in zip(names, arena.entrants, strict=True)},
         "recalled": dict(arena.replies.recalled),
-        "warnings": warnings + [conclusion] * (standing.stopped_by != "evidence"),
+        "warnings": warnings + arena.replies.warnings() + [conclusion] * (standing.stopped_by != "evidence"),
     }
 
 

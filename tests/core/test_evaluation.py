@@ -137,7 +137,7 @@ def test_a_judge_that_goes_by_position_or_misses_the_labels_is_called_no_better_
     mixed = labelled("Short.", "Wordier.", 10) + labelled("Wordier.", "Short.")[10:]
     result, _ = court.custom("likes-short", [("a", "bbb")] * 20, mixed, calibration_pairs=20)
     assert (result["order_agreement"]["rate"], result["judge_better_than_chance"]) == (1, False)
-    assert "no better than chance: it agreed with your labels 50%" in result["warnings"][0]
+    assert "not shown to be better than chance: it agreed with your labels 50%" in result["warnings"][0]
 
 
 def test_failed_verdicts_are_retried_never_kept_and_neither_ties_nor_losses(court):
@@ -343,5 +343,7 @@ def test_a_local_reward_model_prefers_its_higher_score(court, tiny, tmp_path):
         texts = [[*row["prompt"], said("assistant", row[side])] for side in ("answer", "baseline")]
         own, other = (model(**tokenizer.apply_chat_template(each, return_tensors="pt")).logits.item() for each in texts)
         assert row["score"] == (own > other)
+    result, _ = court.custom(judge(ModelSource("reward", tmp_path / "reward", "reward")), [("z " * 5000, "a")])
+    assert "50% of the answers were cut to the reward model's context." in result["warnings"]
     with pytest.raises(UnsupportedModelError, match="would be left random"):
         court.custom(judge(tiny))

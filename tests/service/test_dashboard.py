@@ -161,6 +161,7 @@ def test_a_row_that_is_a_script_is_uploaded_previewed_reshaded_and_trained_on_as
     with tarfile.open(download.value.path()) as archive:
         assert "model.safetensors" in archive.getnames()
 
+    service.client.preview(job.spec, samples=0)  # the newest has no tokens to show
     page.goto(f"/#/datasets/{job.spec['dataset']}")
     expect(page.locator("h1")).to_have_text("<i>pairs.jsonl")
     expect(page.locator(".notice").first).to_contain_text("Identical responses")

@@ -48,7 +48,7 @@ def test_a_job_trains_is_judged_and_leaves_the_model_that_it_scored(service, spe
     assert job.result["evaluations"][0]["win_rate"] == by_server.result["win_rate"] == pytest.approx(5 * sum(shorter))
     assert by_server.result["order_agreement"]["rate"] == 1
     assert by_model.result["judge_better_than_chance"] is False
-    assert any("no better than chance" in event["message"] for event in streamed)
+    assert any("not shown to be better than chance" in event["message"] for event in streamed)
 
     folder = client.download(job.id, tmp_path / "model")
     scores = mean_scores(load_plain(folder), AutoTokenizer.from_pretrained(folder), client.rows(held_out.id))

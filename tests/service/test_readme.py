@@ -46,7 +46,7 @@ def test_the_demo_teaches_the_real_model_its_preference(tmp_path):
     assert before < 50 and after > 80
     assert "after:  Good question!" in finished.stdout
     assert "before: Good question!" not in finished.stdout
-    assert "no better than chance" in finished.stdout
+    assert "not shown to be better than chance" in finished.stdout
 
     [folder] = tmp_path.glob("d2po-demo/job_*")
     assert str(folder) in finished.stdout

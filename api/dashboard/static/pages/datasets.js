@@ -82,7 +82,8 @@ export function problems(dataset) {
 }
 
 async function latestPreview(dataset) {
-  const [job] = await items("/jobs", { kind: "preview", status: "succeeded", dataset, limit: 1 });
+  const recent = await items("/jobs", { kind: "preview", status: "succeeded", dataset, limit: 20 });
+  const job = recent.find((each) => each.spec.options.samples > 0);
   return job ? get(path`/jobs/${job.id}/preview`) : null;
 }
 
