@@ -7,6 +7,8 @@ objective:
 training:
   # Far above the default rate, so that ten updates show.
   learning_rate: 2.0e-5
+  # In bf16, the forward pass would round most of so few updates away.
+  precision: fp32
   batch_size: 8
   validation_fraction: 0.2
 evaluations:
