@@ -91,6 +91,7 @@ def test_buffers_stay_fp32_in_a_bf16_model(tmp_path, family):
     source = make_model(tmp_path, family)
     model, exact = load_model(source, torch.bfloat16), load_model(source, torch.float32)
     assert {p.dtype for p in model.parameters()} == {torch.bfloat16}
+    assert {b.dtype for b in model.buffers()} == {torch.float32}
     torch.testing.assert_close(dict(model.named_buffers()), dict(exact.named_buffers()), rtol=0, atol=0)
 
 
